@@ -1,0 +1,3 @@
+from gliobench.cli import main
+
+main()

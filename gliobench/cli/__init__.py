@@ -1,0 +1,59 @@
+"""The command line. Each verb parses, calls the function of the same name, and prints."""
+
+import logging
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from gliobench.cli.leaderboard import leaderboard
+from gliobench.cli.listing import listing
+from gliobench.cli.predict import predict
+from gliobench.cli.prepare import prepare
+from gliobench.cli.profile import profile
+from gliobench.cli.run import run
+from gliobench.cli.score import score
+from gliobench.errors import InputError
+
+INTERRUPTED = 130
+
+app = App(
+    name="gliobench",
+    help="Glioma segmentation on BraTS, from the raw download to a number that can be trusted.",
+    version=lambda: version("gliobench"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+VERBS: dict[str, Callable[..., None]] = {
+    "run": run,
+    "prepare": prepare,
+    "predict": predict,
+    "score": score,
+    "profile": profile,
+    "leaderboard": leaderboard,
+    "list": listing,
+}
+for position, (name, verb) in enumerate(VERBS.items()):
+    app.command(verb, name=name, sort_key=position)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    narration = logging.StreamHandler()
+    log = logging.getLogger("gliobench")
+    log.setLevel(logging.INFO)
+    log.addHandler(narration)
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        sys.exit(f"{error}\nSee `gliobench --help`, or `gliobench VERB --help`.")
+    except InputError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{error.filename2 or error.filename or 'Cannot go on'}: {error.strerror or error}.")
+    except KeyboardInterrupt:
+        print("Interrupted. The same command carries on from what was saved.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+    finally:
+        log.removeHandler(narration)

@@ -1,0 +1,16 @@
+from gliobench.cli.display import print_table
+
+
+def listing(kind: str | None = None, /) -> None:
+    """Show the models, tasks and recipes.
+
+    Args:
+        kind: Only `models`, `tasks` or `recipes`.
+    """
+    from gliobench.catalogue import catalogue
+
+    for index, (name, rows) in enumerate(catalogue(kind).items()):
+        if index:
+            print()
+        header = [name if column == "name" else column for column in rows[0]]
+        print_table([title.capitalize() for title in header], (list(row.values()) for row in rows))

@@ -1,0 +1,36 @@
+"""Options that several verbs take."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gliobench.errors import InputError
+
+Model = Annotated[str, Parameter(help="A name from `gliobench list models`.")]
+Task = Annotated[str, Parameter(help="A name from `gliobench list tasks`, or a TOML file.")]
+Recipe = Annotated[str | None, Parameter(help="A name from `gliobench list recipes`, or a TOML file.")]
+Settings = Annotated[
+    list[str] | None,
+    Parameter(name="--set", help="KEY=VALUE: change one key of the recipe, as in `train.steps=1000`. Repeatable."),
+]
+Data = Annotated[Path | None, Parameter(help="The folder of scans. Default: `$GLIOBENCH_DATA`, then `./data`.")]
+Cache = Annotated[Path | None, Parameter(help="Default: `$GLIOBENCH_CACHE`, then `./cache`.")]
+Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when there is one.")]
+Jobs = Annotated[int | None, Parameter(help="Cases read at once. Default: one per core.")]
+Partial = Annotated[bool, Parameter(help="Accept a data set with cases missing; results are marked not comparable.")]
+
+
+def parse_settings(assignments: list[str] | None) -> dict[str, object]:
+    """Values are TOML, and whatever is not TOML is a string, so that words need no quotes."""
+    settings: dict[str, object] = {}
+    for assignment in assignments or []:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set takes KEY=VALUE, as in train.steps=1000, not '{assignment}'.")
+        try:
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key] = text
+    return settings

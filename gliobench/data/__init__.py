@@ -1,0 +1,1 @@
+"""From folders on disk to batches on the device. Only `sampling` and `augmentation` import torch."""

@@ -1,0 +1,46 @@
+"""The statistics by which a scan is normalised, from one histogram of its non-zero voxels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gliobench.boxes import Array
+from gliobench.recipe import Normalisation
+
+
+class Scaling(NamedTuple):
+    """A voxel becomes (clip(value, low, high) - mean) / std."""
+
+    low: float
+    high: float
+    mean: float
+    std: float
+
+
+def scalings(voxels: Array) -> dict[Normalisation, Scaling]:
+    """Each normalisation's statistics for int16 or float32 `voxels`, of which some are not zero."""
+    if voxels.dtype == np.int16:
+        counts = np.fft.fftshift(np.bincount(voxels.view(np.uint16), minlength=2**16))
+        values = np.arange(-(2**15), 2**15)
+    else:
+        values, counts = np.unique(voxels, return_counts=True)
+    present = (values != 0) & (counts > 0)
+    values, counts = values[present].astype(np.float64), counts[present]
+    return {
+        "zscore": _scaling(values, counts, values[0], values[-1]),
+        "clipped-zscore": _scaling(values, counts, *(_percentile(values, counts, q) for q in (1, 99))),
+    }
+
+
+def _percentile(values: Array, counts: Array, percent: float) -> float:
+    """As `np.percentile` of the voxels themselves."""
+    rank = (counts.sum() - 1) * percent / 100
+    below, above = values[np.searchsorted(counts.cumsum(), [np.floor(rank), np.ceil(rank)], side="right")]
+    return float(below + (above - below) * (rank % 1))
+
+
+def _scaling(values: Array, counts: Array, low: float, high: float) -> Scaling:
+    clipped = values.clip(low, high)
+    mean = np.average(clipped, weights=counts)
+    std = np.sqrt(np.average((clipped - mean) ** 2, weights=counts))
+    return Scaling(float(low), float(high), float(mean), float(std) or 1.0)

@@ -1,0 +1,86 @@
+"""Label maps: checking their values, and settling what those values mean."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from gliobench.boxes import Array
+from gliobench.data.nifti import Geometry, Volume, write_volume
+from gliobench.errors import InputError, abridged
+from gliobench.labels import CONVENTIONS, HIGHEST_LABEL, Convention
+from gliobench.roster import convention_of
+
+_SIGNATURE = "gliobench labels="
+
+
+def whole_labels(voxels: Array, path: Path) -> Array:
+    """`voxels` as uint8, if each is a label in some convention."""
+    if not voxels.size:
+        return voxels.astype(np.uint8)
+    low, high = voxels.min(), voxels.max()
+    if np.isnan(high):
+        raise InputError(f"{path} holds NaN. Expected labels from 0 to {HIGHEST_LABEL}.")
+    if low < 0 or high > HIGHEST_LABEL:
+        raise InputError(f"{path} holds values from {low} to {high}. Expected labels from 0 to {HIGHEST_LABEL}.")
+    labels = voxels.astype(np.uint8, copy=False)
+    if voxels.dtype.kind == "f" and not np.array_equal(labels, voxels):
+        raise InputError(f"{path} holds fractions, as probabilities do. Expected whole-number labels.")
+    return labels
+
+
+def write_label_map(path: Path, tissues: Array, geometry: Geometry, convention: Convention) -> None:
+    """Write `tissues`, on the grid of `geometry`, with a header that names the convention."""
+    values = tissues.astype(np.uint8)
+    for tissue, value in enumerate(convention.values):
+        if value != tissue:
+            values[tissues == tissue] = value
+    write_volume(path, values, geometry, _SIGNATURE + convention.name)
+
+
+def signed_convention(volume: Volume) -> Convention | None:
+    """The convention of a map that gliobench wrote."""
+    before, _, name = volume.description.partition(_SIGNATURE)
+    return None if before else CONVENTIONS.get(name)
+
+
+def settle_truth(
+    values: Mapping[str, set[int]], stated: Convention | None, fix: str, trust_names: bool = True
+) -> Convention:
+    """The convention of reference maps, given the values in each case. `fix` says how to state it."""
+    convention = stated or evident_convention(values, "reference maps")
+    if convention is None and trust_names:
+        named = {convention_of(case) for case in values}
+        convention = named.pop() if len(named) == 1 else None
+    if convention is None:
+        raise ambiguous("reference maps", fix)
+    check_values(values, convention, "reference maps", fix)
+    return convention
+
+
+def evident_convention(values: Mapping[str, set[int]], what: str) -> Convention | None:
+    """A 4 means `brats`; nothing else in the values settles anything."""
+    threes, fours = ([case for case in values if value in values[case]] for value in (3, 4))
+    if threes and fours:
+        raise InputError(
+            f"The {what} mix two label conventions.\n  A 3 in: {abridged(threes)}\n  A 4 in: {abridged(fours)}\n"
+            "Give enhancing tumour one value throughout."
+        )
+    return CONVENTIONS["brats"] if fours else None
+
+
+def check_values(values: Mapping[str, set[int]], convention: Convention, what: str, fix: str) -> None:
+    strangers = [case for case in values if convention.lacks(values[case])]
+    if strangers:
+        evident_convention(values, what)
+        seen = set().union(*values.values())
+        fitting = [str(other) for other in CONVENTIONS.values() if not other.lacks(seen)]
+        raise InputError(
+            f"The {what} of {abridged(strangers, most=3)} hold the label {min(convention.lacks(seen))}, "
+            f"which {convention} lacks.\nThey fit {' or '.join(fitting)}. {fix}"
+        )
+
+
+def ambiguous(what: str, fix: str) -> InputError:
+    choices = "".join(f"\n  {convention}" for convention in CONVENTIONS.values())
+    return InputError(f"The {what} hold no label 4, so their values could mean different things. {fix}{choices}")

@@ -1,0 +1,125 @@
+"""Seeded phantoms, written as BraTS folders: a folded brain with ventricles, and nested, irregular tumours."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from nibabel.nifti1 import Nifti1Header
+
+from gliobench.boxes import Array
+from gliobench.data.nifti import Geometry, write_volume
+from gliobench.labels import CONVENTIONS, MODALITIES, Tissue
+from gliobench.parallel import map_ahead
+from gliobench.progress import track
+
+# Raise this with any change to what is drawn: it names the folder that phantoms are kept in.
+PHANTOM_VERSION = 1
+SHAPE = (44, 56, 48)  # (z, y, x); no two sides alike, so that swapped axes fail loudly
+DEFAULT_CASES = 30
+
+# Brightness in T1, T1ce, T2 and FLAIR, white matter being 1. No modality tells all tissues apart.
+_WHITE, _GREY, _FLUID = (1.0, 1.0, 1.0, 1.0), (0.78, 0.82, 1.35, 1.2), (0.3, 0.3, 2.6, 0.35)
+_TUMOUR = {
+    Tissue.OEDEMA: (0.8, 0.82, 1.8, 1.8),
+    Tissue.NECROSIS: (0.55, 0.55, 2.3, 1.4),
+    Tissue.ENHANCING: (0.75, 1.75, 1.6, 1.6),
+}
+_NOISE = 0.07
+
+
+def phantom_ids(count: int | None) -> list[str]:
+    return [f"Toy_{index:03d}" for index in range(count or DEFAULT_CASES)]
+
+
+def phantom(index: int) -> tuple[Array, Array]:
+    """Scans (4, z, y, x) of int16, and their tissues.
+
+    Cases 3, 10, 17... have no enhancing tumour, like most low-grade gliomas; 1, 6, 11... have two lesions.
+    """
+    rng = np.random.default_rng([PHANTOM_VERSION, index])
+    middle = (np.array(SHAPE) - 1) / 2
+    radii = np.array(SHAPE) * rng.uniform(0.39, 0.43, 3)
+    depth = _distance(middle, radii) + 0.02 * _field(rng, 9)
+    brain = depth < 1
+
+    contrast = np.full((*SHAPE, len(MODALITIES)), _WHITE)
+    contrast[depth + 0.08 * _field(rng, 3.5) > 0.8] = _GREY
+    for side in (-1, 1):
+        contrast[_distance(middle + np.array([1, 0, 3.5 * side]), (3, 8, 2)) < 1] = _FLUID
+
+    tissues = np.zeros(SHAPE, np.uint8)
+    direction = rng.normal(size=3)
+    direction /= np.linalg.norm(direction)
+    lesions = [(0.5, 7.5), (-0.6, 5.5)] if index % 5 == 1 else [(rng.uniform(0.2, 0.5), rng.uniform(8, 11))]
+    for offset, radius in lesions:
+        reach = _distance(middle + offset * radii * direction, radius * rng.uniform(0.85, 1.15, 3))
+        whole = brain & (reach + 0.13 * _field(rng, 5) < 1)
+        core = whole & (reach + 0.08 * _field(rng, 4) < 0.68)
+        tissues[whole] = Tissue.OEDEMA
+        tissues[core] = Tissue.NECROSIS
+        if index % 7 != 3:
+            tissues[core & (reach + 0.07 * _field(rng, 3) > 0.4)] = Tissue.ENHANCING
+    for tissue, brightness in _TUMOUR.items():
+        contrast[tissues == tissue] = brightness * rng.uniform(0.93, 1.07, len(MODALITIES))
+
+    scans = [_acquired(rng, contrast[..., channel]) * brain for channel in range(len(MODALITIES))]
+    return np.stack(scans), tissues
+
+
+def _distance(centre: Array, radii: Array | tuple[int, ...]) -> Array:
+    """1 on the surface of an ellipsoid."""
+    axes = np.indices(SHAPE, sparse=True)
+    return np.asarray(np.sqrt(sum(((x - c) / r) ** 2 for x, c, r in zip(axes, centre, radii, strict=True))))
+
+
+def _field(rng: np.random.Generator, scale: float, waves: int = 8) -> Array:
+    """Smooth noise of unit variance, with features about `scale` voxels wide."""
+    axes = np.indices(SHAPE, np.float64, sparse=True)
+    field = np.zeros(SHAPE)
+    for wave, phase in zip(rng.normal(0, 1.5 / scale, (waves, 3)), rng.uniform(0, 2 * np.pi, waves), strict=True):
+        z, y, x = (np.exp(1j * k * axis) for k, axis in zip(wave, axes, strict=True))
+        field += (np.exp(1j * phase) * z * y * x).real
+    return np.asarray(field * np.sqrt(2 / waves))
+
+
+def _acquired(rng: np.random.Generator, image: Array) -> Array:
+    """As a scanner would show `image`: blurred, unevenly lit, noisy, and on an arbitrary scale."""
+    for axis in range(3):
+        image = 0.8 * image + 0.1 * (np.roll(image, 1, axis) + np.roll(image, -1, axis))
+    image = image * (1 + 0.05 * _field(rng, 25, waves=3)) + rng.normal(0, _NOISE, SHAPE)
+    return np.asarray(np.maximum(image * rng.uniform(200, 900), 1), np.int16)
+
+
+def phantom_geometry() -> Geometry:
+    """BraTS's axes and origin, on the phantoms' smaller grid."""
+    header = Nifti1Header()
+    header.set_data_shape(SHAPE[::-1])
+    affine = np.diag([-1.0, -1.0, 1.0, 1.0])
+    affine[1, 3] = SHAPE[1] - 1
+    header.set_qform(affine, code="scanner")
+    header.set_sform(affine, code="scanner")
+    header.set_xyzt_units("mm")
+    return Geometry.of(header)
+
+
+def write_phantoms(folder: Path, ids: list[str]) -> None:
+    """Fill `folder`, which must be empty or absent, all at once: a half-written cohort is never seen."""
+    geometry = phantom_geometry()
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+        draft = Path(scratch, "phantoms")
+
+        def write(index: int) -> None:
+            scans, tissues = phantom(index)
+            labels = np.array(CONVENTIONS["brats"].values, np.uint8)[tissues]
+            for kind, voxels in (*zip(MODALITIES, scans, strict=True), ("seg", labels)):
+                write_volume(draft / ids[index] / f"{ids[index]}_{kind}.nii.gz", voxels, geometry)
+
+        for _ in track(map_ahead(write, range(len(ids))), "Generating", len(ids)):
+            pass
+        try:
+            draft.replace(folder)
+        except OSError:
+            if not (folder / ids[-1]).exists():  # else another run got there first, with the same bytes
+                raise

@@ -1,0 +1,71 @@
+"""Where a network runs, and at what precision."""
+
+import platform
+import resource
+import sys
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gliobench.errors import InputError
+from gliobench.recipe import Precision
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: Precision
+
+    def place(self, network: M) -> M:
+        """Move `network` here, channels last: the layout that tensor cores and oneDNN compute in."""
+        network.to(self.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        return network
+
+    def send(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True)
+
+    def stage(self, tensor: Tensor) -> Tensor:
+        """Page-lock `tensor`, so that `send` returns without waiting for the GPU."""
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
+
+    def autocast(self) -> torch.autocast:
+        kind = "cuda" if self.device.type == "cuda" else "cpu"
+        return torch.autocast(kind, getattr(torch, self.precision), enabled=self.precision != "float32")
+
+    def describe(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name(self.device)
+        name = _cpu_capabilities().get("cpu_name") or platform.machine()
+        return f"{name} CPU, {torch.get_num_threads()} threads"
+
+    def peak_memory_bytes(self) -> int:
+        """On a GPU its tensors; on a CPU the whole process."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak if sys.platform == "darwin" else peak * 1024
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    choices = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    name = name.lower()
+    if name not in choices:
+        raise InputError(f"There is no device '{name}' here. Give --device one of: {', '.join(choices)}.")
+    return torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    """Sixteen bits only where there are instructions for them: emulated, they are slower than 32."""
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+    return "bfloat16" if _cpu_capabilities().get("avx512_bf16") else "float32"
+
+
+def _cpu_capabilities() -> dict[str, object]:
+    return dict(torch.cpu.get_capabilities())

@@ -1,0 +1,1 @@
+"""The papers' networks, the layers they share, and what every network promises."""

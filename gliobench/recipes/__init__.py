@@ -1,0 +1,1 @@
+"""The recipes that every model has, one TOML file each."""

@@ -1,0 +1,86 @@
+"""A run's folder: the names of its files, and who may write there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from gliobench.errors import InputError, bulleted
+from gliobench.results.record import Plan, Result
+from gliobench.scoring.table import Scores
+
+_DIGEST_MEANINGS = {
+    "data_digest": "the scans or their labels have changed",
+    "split_digest": "the cases are split differently",
+    "test_digest": "the test cases differ",
+}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.plan_file = path / "plan.json"
+        self.split_file = path / "split.csv"
+        self.log_file = path / "log.jsonl"
+        self.checkpoint = path / "checkpoint.pt"
+        self.weights = path / "model.safetensors"
+        self.predictions = path / "predictions"
+        self.cases_file = path / "cases.csv"
+        self.result_file = path / "result.json"  # written last: with it, the run is finished
+
+    def result(self) -> Result:
+        if self.result_file.exists():
+            return Result.read(self.result_file)
+        if self.plan_file.exists():
+            raise InputError(f"The run in {self.path} has not finished. Give its command again to resume it.")
+        raise InputError(f"{self.path} is not a run folder: it has no result.json. Runs are under ./runs.")
+
+    def scores(self) -> Scores:
+        return Scores.from_csv(self.cases_file.read_text(encoding="utf-8"), self.result().protocol)
+
+    def stored_plan(self) -> Plan | None:
+        return Plan.read(self.plan_file) if self.plan_file.exists() else None
+
+    @contextmanager
+    def claimed_for(self, plan: Plan) -> Iterator[None]:
+        """Hold the folder for `plan` alone. It must be new, empty, or the home of that very plan."""
+        from filelock import FileLock, Timeout  # reading a run does without it
+
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not self.plan_file.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
+            raise InputError(f"{self.path} holds other files. Give --out a new or empty folder.")
+        try:
+            held = FileLock(self.path / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another process is at work in {self.path}. Wait for it, or give another --out."
+            ) from None
+        with held:
+            if stored := self.stored_plan():
+                self._check_same(stored, plan)
+            else:
+                plan.write(self.plan_file)
+            for draft in self.path.rglob(".*.draft"):  # left by a process that was killed while writing
+                draft.unlink()
+            yield
+
+    def _check_same(self, stored: Plan, plan: Plan) -> None:
+        was, now = stored.identity(), plan.identity()
+        if differences := [
+            _DIGEST_MEANINGS.get(key, f"{key.removeprefix('recipe.')} was {was.get(key)}, and is now {now.get(key)}")
+            for key in was | now
+            if was.get(key) != now.get(key)
+        ]:
+            raise InputError(
+                f"{self.path} holds a different run:{bulleted(differences)}Give another --out, or remove that folder."
+            )
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    result: Result
+    scores: Scores
+    leaderboard_page: Path

@@ -1,0 +1,114 @@
+"""The stored description of a run: its plan, its result, and the record that a leaderboard keeps."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, JsonValue
+
+from gliobench.errors import InputError
+from gliobench.files import digest, write_whole
+from gliobench.labels import ConventionName
+from gliobench.recipe import Recipe
+from gliobench.schema import Frozen, Table, flatten
+from gliobench.scoring.table import Mean, Row, mean_dice
+from gliobench.task import Task
+
+FORMAT_VERSION = 1
+
+
+class Counts(Frozen):
+    train: int
+    val: int
+    test: int
+    missing: int
+
+
+class Plan(Frozen):
+    """All that decides a run's scores, known before it starts. It holds no path and no case ID."""
+
+    format_version: int = FORMAT_VERSION
+    model: str = Field(pattern=r"^[\w.:-]+$")
+    task: Task
+    recipe_name: str = Field(pattern=r"^[\w-]+$")
+    recipe_changes: dict[str, JsonValue]
+    """The dotted keys in which `recipe` departs from the shipped recipe of that name."""
+    recipe: Recipe
+    fold: int
+    seed: int
+    protocol: str
+    labels: ConventionName
+    spacing_mm: tuple[float, ...]
+    cases: Counts
+    split_digest: str
+    data_digest: str
+    test_digest: str
+    """Of the test cases' reference maps: runs that share it were scored on the same thing."""
+    comparable: bool
+    caveats: list[str]
+    """Why the scores are not comparable with those of a full run on the official task."""
+
+    @property
+    def name(self) -> str:
+        """Readable, and different for runs that differ in anything typed on the command line."""
+        name = f"{self.model}-{self.task.name}-{self.recipe_name}-fold{self.fold}-seed{self.seed}"
+        fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
+        if fixed_cases and not self.recipe_changes:
+            return name
+        return f"{name}-{digest([self.recipe_changes, self.split_digest])[:6]}"
+
+    def identity(self) -> Table:
+        """What must be the same for one run to continue another, by dotted key."""
+        wording = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
+        return flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=wording))  # type: ignore[arg-type]
+
+    def write(self, path: Path) -> None:
+        write_whole(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            table = json.loads(path.read_bytes())
+            newer = table["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged, or gliobench did not write it.") from None
+        if newer:
+            raise InputError(
+                f"{path} has format version {table['format_version']}, and this gliobench reads up to "
+                f"{FORMAT_VERSION}. Upgrade gliobench."
+            )
+        return cls.parse(table, f"file {path}")
+
+
+class Environment(Frozen):
+    versions: dict[str, str]
+    commit: str | None
+    hardware: str
+
+
+class Result(Plan):
+    """A finished run: `result.json`."""
+
+    scores: dict[str, Mean]
+    """By column of `cases.csv`."""
+    params: int
+    macs: int
+    """For one 4x128x128x128 input."""
+    steps: int
+    """Taken, which early stopping makes fewer than planned."""
+    weights_step: int
+    weights_digest: str
+    seconds: dict[str, float]
+    peak_memory_bytes: int
+    environment: Environment
+
+    @property
+    def mean_dice(self) -> float:
+        return mean_dice(self.scores)
+
+
+class Record(Result):
+    """A leaderboard's entry."""
+
+    per_case: dict[str, Row] | None
+    """None for a private task."""

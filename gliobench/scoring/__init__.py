@@ -1,0 +1,1 @@
+"""From label maps to scores. Nothing here imports torch."""

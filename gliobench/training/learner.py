@@ -1,0 +1,51 @@
+"""A network with its optimiser: one step of learning, and the state needed to take the next."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gliobench.data.augmentation import realise
+from gliobench.data.sampling import Sample
+from gliobench.hardware import Hardware
+from gliobench.models.contract import Network
+from gliobench.recipe import Recipe
+from gliobench.training.losses import segmentation_loss
+from gliobench.training.optimizers import build_optimizer
+
+
+class Learner:
+    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
+        self.network = hardware.place(network)
+        self.recipe = recipe
+        self.hardware = hardware
+        self.optimizer = build_optimizer(network, recipe.optimizer)
+        self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
+
+    def step(self, samples: list[Sample], rate: float) -> Tensor:
+        """Learn from one batch. The loss stays on the device: reading it would stall a GPU."""
+        scans, tissues = realise(samples, self.recipe.data.patch, self.hardware)
+        with self.hardware.autocast():
+            logits = self.network(scans)
+        loss = segmentation_loss(logits, tissues, self.network.contract.head, self.recipe.loss)
+        self.scaler.scale(loss).backward()
+
+        if self.recipe.optimizer.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.optimizer.clip_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([each.isfinite().all() for each in self.network.parameters()]).all())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name).state_dict() for name in ("network", "optimizer", "scaler")}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, own in state.items():
+            getattr(self, name).load_state_dict(own)

@@ -1,0 +1,39 @@
+"""Optimisers, and the learning rate over a run."""
+
+import math
+
+import torch
+from torch import nn
+
+from gliobench.recipe import Optimizer, Schedule
+
+
+def build_optimizer(network: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
+    parameters = list(network.parameters())
+    if settings.name == "ranger":
+        from pytorch_optimizer import Ranger  # over a second to import
+
+        # The values of Wright's original, written out so that a new library default cannot move them.
+        ranger: torch.optim.Optimizer = Ranger(
+            parameters,
+            lr=settings.lr,
+            weight_decay=settings.weight_decay,
+            betas=(0.95, 0.999),
+            eps=1e-5,
+            n_sma_threshold=5,
+            degenerated_to_sgd=True,
+            alpha=0.5,
+            k=6,
+            use_gc=True,
+        )
+        return ranger
+    fused = not parameters[0].is_meta
+    return torch.optim.AdamW(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=fused)
+
+
+def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
+    """The share of the full rate at `step`, counted from 0. No step has a rate of 0."""
+    rising = (step + 1) / (schedule.warmup * steps) if schedule.warmup else 1.0
+    past_hold = step / steps - schedule.hold
+    falling = (1 + math.cos(math.pi * past_hold / (1 - schedule.hold))) / 2 if past_hold > 0 else 1.0
+    return min(rising, falling)

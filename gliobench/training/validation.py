@@ -1,0 +1,26 @@
+"""Scoring the `val` part while training goes on."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from gliobench.data.cache import Prepared
+from gliobench.inference.segmenter import Predictor, segment
+from gliobench.labels import REGIONS, Convention
+from gliobench.scoring.metrics import dice
+
+
+def validation_dice(predictor: Predictor, cases: Sequence[Prepared], convention: Convention) -> float:
+    """The mean Dice over cases and regions, of predictions made just as the test part's will be."""
+    scores = []
+    for case in cases:
+        predicted = case.summary.geometry.to_brats_axes(segment([predictor], case))
+        true = np.array(convention.tissues, np.uint8)[case.tumour()]
+        everywhere, over_tumour = predicted[predicted != 0], predicted[case.summary.tumour.slices]
+        for tissues in REGIONS.values():
+            wanted = np.isin(true, tissues)
+            tp = np.count_nonzero(np.isin(over_tumour, tissues) & wanted)
+            fp, fn = np.count_nonzero(np.isin(everywhere, tissues)) - tp, np.count_nonzero(wanted) - tp
+            scores.append(dice(int(tp), int(fp), int(fn)))
+    return fmean(scores)

@@ -1,0 +1,1 @@
+"""The tasks, one TOML file each, and the official cases with their folds."""
