@@ -86,7 +86,7 @@ class Sampler:
         data, brain = self.recipe.data, case.summary.brain
         extent = np.array(data.patch) * data.stride
         low, high = np.sort([brain.start, brain.stop - extent], axis=0)
-        start: Array = rng.integers(low, high, endpoint=True)
+        start = np.asarray(rng.integers(low, high, endpoint=True))
         if rng.random() < data.tumour_share and tumour.any():
             voxel = np.unravel_index(rng.choice(np.flatnonzero(tumour != 0)), tumour.shape)
             start = np.clip(np.add(case.summary.tumour.start, voxel) - extent // 2, low, high)

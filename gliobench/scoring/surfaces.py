@@ -6,7 +6,7 @@ two entries of the sorted list, so a distance is computed only if bounds cannot 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -19,6 +19,9 @@ PERCENTILE = 95
 _CELL_SIDES = (8, 3, 1)
 _FEW_POINTS = 1500
 _ROUNDING_MM = 1e-6
+
+Search = tuple[Array, Callable[[], KDTree]]
+"""Points, and the surface to measure them against, whose tree is built only if some point needs it."""
 
 
 class Surfaces:
@@ -57,7 +60,7 @@ class Surfaces:
         ranks = [math.floor(position), math.ceil(position)]
         values = [0.0 if rank < zeros else self.spacing_mm.min() for rank in ranks if rank < near]
         if far_ranks := [rank - near for rank in ranks if rank >= near]:
-            searches = [
+            searches: list[Search] = [
                 (self._coordinates(each), cache(partial(self._tree, on[target])))
                 for each, (_, target) in zip(far, directions, strict=True)
             ]
@@ -80,9 +83,7 @@ class Surfaces:
     def _tree(self, chosen: Array) -> KDTree:
         return KDTree(self._millimetres(self._coordinates(chosen)), leafsize=32)
 
-    def _ranked_distances(
-        self, searches: Sequence[tuple[Array, Callable[[], KDTree]]], ranks: list[int]
-    ) -> list[float]:
+    def _ranked_distances(self, searches: list[Search], ranks: list[int]) -> list[float]:
         """The entries at `ranks` among the sorted distances from each set of points to its tree."""
         for side in _CELL_SIDES:
             counts = [points.shape[1] for points, _ in searches]

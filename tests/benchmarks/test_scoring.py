@@ -1,0 +1,71 @@
+"""Dice and HD95 of three regions, from the files to the numbers, on one core.
+
+The peers define HD95 differently, so only their Dice is held to the expected values.
+"""
+
+import csv
+
+import numpy as np
+import pytest
+import surface_distance
+import torch
+from monai.metrics import compute_dice, compute_hausdorff_distance
+
+import gliobench
+from tests.support import REAL, load, needs_real_data
+
+pytestmark = needs_real_data
+REGIONS = ("wt", "tc", "et")
+
+
+def region_masks(path):
+    labels = load(path)
+    return [labels > 0, (labels > 0) & (labels != 2), labels > 2]
+
+
+def with_surface_distance(prediction, truth):
+    distances = surface_distance.compute_surface_distances(truth, prediction, (1, 1, 1))
+    return surface_distance.compute_dice_coefficient(truth, prediction), surface_distance.compute_robust_hausdorff(
+        distances, 95
+    )
+
+
+def with_monai(prediction, truth):
+    pair = [torch.from_numpy(mask)[None, None] for mask in (prediction, truth)]
+    return compute_dice(*pair).item(), compute_hausdorff_distance(*pair, include_background=True, percentile=95).item()
+
+
+def by_peer(measure):
+    def score(folder):
+        dice = []
+        for pair in zip(sorted((folder / "predictions").iterdir()), sorted((folder / "truth").iterdir()), strict=True):
+            for prediction, truth in zip(*map(region_masks, pair), strict=True):
+                found = prediction.any(), truth.any()
+                dice.append(measure(prediction, truth)[0] if all(found) else float(not any(found)))
+        return dice
+
+    return score
+
+
+def by_gliobench(folder):
+    labels = "brats2023" if folder.name == "noisy" else None
+    scores = gliobench.score(folder / "predictions", folder / "truth", pred_labels=labels, jobs=1)
+    return [row[f"dice_{region}"] for row in scores.cases.values() for region in REGIONS]
+
+
+CONTENDERS = {
+    "surface-distance": by_peer(with_surface_distance),
+    "monai": by_peer(with_monai),
+    "gliobench": by_gliobench,
+}
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("pairs", ["clean", "weak", "noisy"])
+def test_scoring(race, pairs, contender):
+    table = csv.DictReader((REAL / "pairs/expected-brats2021.csv").read_text().splitlines())
+    rows = [row for row in table if row["set"] == pairs]
+    dice = race(f"Scoring {pairs}", contender, lambda: CONTENDERS[contender](REAL / "pairs" / pairs), len(rows))
+    np.testing.assert_allclose(dice, [float(row[f"dice_{region}"]) for row in rows for region in REGIONS], atol=1e-6)

@@ -1,0 +1,45 @@
+import shutil
+from contextlib import chdir
+
+import pytest
+
+import gliobench
+from gliobench.data.phantoms import phantom_ids, write_phantoms
+from tests.support import BRIEF
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GLIOBENCH_DATA", raising=False)
+    monkeypatch.delenv("GLIOBENCH_CACHE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """The toy cases. Not to be changed."""
+    folder = tmp_path_factory.mktemp("phantoms")
+    write_phantoms(folder, phantom_ids(30))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy(phantoms, tmp_path_factory):
+    """The toy cases, prepared."""
+    return gliobench.prepare("toy", data=phantoms, cache=tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cohort(phantoms, tmp_path):
+    """Six toy cases that a test may damage."""
+    for case in phantom_ids(6):
+        shutil.copytree(phantoms / case, tmp_path / "cohort" / case)
+    return tmp_path / "cohort"
+
+
+@pytest.fixture(scope="session")
+def brief_run(phantoms, tmp_path_factory):
+    """A finished run of a few steps. Not to be changed."""
+    folder = tmp_path_factory.mktemp("brief")
+    with chdir(folder):
+        return gliobench.run("scenet", "toy", data=phantoms, out=folder / "run", settings=BRIEF, cache=folder / "cache")

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+
+import gliobench
+from gliobench import InputError
+from gliobench.boxes import Window
+from gliobench.data.augmentation import normalise
+from tests.support import BRATS_AFFINE, MODALITIES, REAL, load, needs_real_data, rewrite, save
+
+
+def whole(case):
+    return case.scans(Window((0, 0, 0), case.summary.shape))
+
+
+def originals(case):
+    return np.stack([load(path).T for path in case.case.scans], axis=-1)
+
+
+def test_any_window_holds_the_scans_own_voxels(toy):
+    rng = np.random.default_rng(0)
+    case = toy.cases["Toy_001"]
+    padded = np.pad(originals(case), [(100, 100)] * 3 + [(0, 0)])
+    for _ in range(30):
+        start, shape, stride = rng.integers(-25, 50, 3), rng.integers(1, 30, 3), int(rng.integers(1, 4))
+        expected = padded[*(slice(s + 100, s + 100 + n * stride, stride) for s, n in zip(start, shape, strict=True))]
+        np.testing.assert_array_equal(case.scans(Window(tuple(start), tuple(shape), stride)), expected)
+
+
+@pytest.mark.parametrize("convert", [lambda v: v, lambda v: v * np.float32(0.37), lambda v: (v - 500) * (v != 0)])
+@pytest.mark.parametrize("scheme", ["zscore", "clipped-zscore"])
+def test_normalisation_is_the_plain_formula(cohort, scheme, convert):
+    rewrite(cohort / "Toy_000/Toy_000_t2.nii.gz", convert)
+    case = gliobench.prepare("custom", data=cohort).cases["Toy_000"]
+    expected = originals(case).astype(float)
+    np.testing.assert_array_equal(whole(case), expected)
+    for scan in np.moveaxis(expected, -1, 0):
+        values = scan[scan != 0]
+        if scheme == "clipped-zscore":
+            values = values.clip(*np.percentile(values, [1, 99]))
+        scan[scan != 0] = (values - values.mean()) / values.std()
+    normalised = normalise(torch.from_numpy(whole(case)), torch.tensor(case.summary.scalings[scheme]))
+    np.testing.assert_allclose(normalised[0].movedim(0, -1), expected, atol=1e-5)
+
+
+def test_a_cached_case_is_reused_until_its_files_change(cohort):
+    first = gliobench.prepare("custom", data=cohort)
+    written = {id: case.path.stat().st_mtime_ns for id, case in first.cases.items()}
+    rewrite(cohort / "Toy_002/Toy_002_t1.nii.gz", lambda voxels: voxels * 2)
+    first.cases["Toy_004"].path.write_bytes(b"damaged")
+    second = gliobench.prepare("custom", data=cohort)
+    assert [id for id, case in second.cases.items() if case.path.stat().st_mtime_ns != written[id]] == [
+        "Toy_002",
+        "Toy_004",
+    ]
+    assert second.digest != first.digest
+
+
+def test_whole_numbers_stored_as_floats_are_the_same_data(cohort):
+    before = gliobench.prepare("custom", data=cohort).digest
+    for kind in (*MODALITIES, "seg"):
+        rewrite(cohort / f"Toy_000/Toy_000_{kind}.nii.gz", lambda voxels: voxels.astype("float32"))
+    assert gliobench.prepare("custom", data=cohort).digest == before
+
+
+def test_every_bad_case_is_reported_at_once(cohort):
+    rewrite(cohort / "Toy_000/Toy_000_t1.nii.gz", lambda voxels: np.where(voxels, voxels, np.nan))
+    rewrite(cohort / "Toy_001/Toy_001_t2.nii.gz", np.zeros_like)
+    rewrite(cohort / "Toy_002/Toy_002_flair.nii.gz", lambda voxels: voxels[1:])
+    rewrite(cohort / "Toy_003/Toy_003_seg.nii.gz", lambda voxels: voxels * 5)
+    save(cohort / "Toy_004/Toy_004_seg.nii.gz", load(cohort / "Toy_004/Toy_004_seg.nii.gz"), BRATS_AFFINE)
+    with pytest.raises(InputError, match="5 of 6 cases") as caught:
+        gliobench.prepare("custom", data=cohort)
+    for fault in (
+        "t1.nii.gz holds NaN",
+        "t2.nii.gz is empty",
+        "flair.nii.gz is not on the grid",
+        "from 0 to 10",
+        "origin (0, 239, 0)",
+    ):
+        assert fault in str(caught.value)
+
+
+@needs_real_data
+@pytest.mark.parametrize("edition", ["brats2020", "brats2021", "brats2023"])
+def test_real_scans_are_cached_whole_in_under_15_mb(edition):
+    (case,) = gliobench.prepare(edition, data=REAL / "scans", partial=True).cases.values()
+    np.testing.assert_array_equal(whole(case), originals(case))
+    np.testing.assert_array_equal(case.tumour(), load(case.case.label).T[case.summary.tumour.slices])
+    assert case.path.stat().st_size < 15e6

@@ -1,0 +1,58 @@
+from collections import Counter
+
+import pytest
+
+from gliobench import InputError
+from gliobench.data.splits import split_cases
+from gliobench.roster import patient_of, training_folds
+from gliobench.task import find_task
+
+CUSTOM, BRATS2021 = find_task("custom"), find_task("brats2021")
+
+
+def distinct(cases):
+    return {case: f"scan of {case}" for case in cases}
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(2, (1, 0, 1)), (10, (7, 1, 2)), (232, (162, 23, 47))])
+def test_seven_one_two(count, sizes):
+    split = split_cases(CUSTOM, distinct(f"case{n}" for n in range(count)), 0)
+    assert tuple(len(split.cases(part)) for part in ("train", "val", "test")) == sizes
+
+
+@pytest.mark.parametrize("task", [CUSTOM, BRATS2021])
+def test_the_folds_test_everyone_once_and_never_share_a_patient(task):
+    scans = distinct(training_folds("brats2021"))
+    tested = Counter()
+    for fold in range(5):
+        split = split_cases(task, scans, fold)
+        tested.update(split.cases("test"))
+        assert len({(patient_of(case), part) for case, part in split.parts.items()}) == 1133
+    assert tested == Counter(list(scans))
+
+
+def test_order_and_letter_case_do_not_matter_but_the_tasks_seed_does():
+    cases = [f"Case{n}" for n in range(40)]
+    tested = set(split_cases(CUSTOM, distinct(cases), 0).cases("test"))
+    shouted = split_cases(CUSTOM, distinct(case.upper() for case in reversed(cases)), 0)
+    assert {case.title() for case in shouted.cases("test")} == tested
+    assert set(split_cases(CUSTOM.model_copy(update={"split_seed": 1}), distinct(cases), 0).cases("test")) != tested
+
+
+@pytest.mark.parametrize("fold", range(5))
+def test_identical_scans_stay_on_one_side(fold):
+    scans = {f"{name}{n}": f"scan {n}" for n in range(20) for name in ("case", "copy")}
+    parts = split_cases(CUSTOM, scans, fold).parts
+    assert all(parts[f"case{n}"] == parts[f"copy{n}"] for n in range(20))
+
+
+def test_partial_data_in_an_edition():
+    one_per_fold = {fold: case for case, fold in training_folds("brats2021").items()}
+    scans = distinct([one_per_fold[2], one_per_fold[4]])
+    assert split_cases(BRATS2021, scans, None).fold == 2
+    with pytest.raises(InputError, match="one of: 2, 4"):
+        split_cases(BRATS2021, scans, 0)
+    with pytest.raises(InputError, match="nothing to train on"):
+        split_cases(BRATS2021, distinct([one_per_fold[0]]), None)
+    with pytest.raises(InputError, match="identical scans"):
+        split_cases(BRATS2021, dict.fromkeys(scans, "one scan"), None)

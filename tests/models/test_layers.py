@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from gliobench.models.heads import HEADS
+from gliobench.models.layers import EvoNorm, interleave
+
+
+def plain_evonorm(x, norm):
+    gain, bias, slope = (each.view(1, -1, 1, 1, 1) for each in (norm.gain, norm.bias, norm.slope))
+    grouped = x.reshape(len(x), 8, -1)
+    std = (grouped.var(2, correction=0, keepdim=True) + 1e-5).sqrt().expand_as(grouped).reshape(x.shape)
+    return gain * x * torch.sigmoid(slope * x) / std + bias
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2), (torch.float16, 2e-3)])
+def test_evonorm_and_its_gradients_match_the_formula(dtype, tolerance, layout):
+    torch.manual_seed(0)
+    norm = EvoNorm(24)
+    for parameter in norm.parameters():
+        parameter.data.normal_()
+    x = (2 * torch.randn(2, 24, 5, 6, 7) + 1).to(dtype, memory_format=layout).requires_grad_()
+    upstream = (torch.randn(x.shape) + 0.3 * x.detach()).to(dtype)
+    fast, plain = norm(x), plain_evonorm(x.double(), norm)
+    inputs = (x, *norm.parameters())
+    ours = (fast, *torch.autograd.grad(fast, inputs, upstream))
+    theirs = (plain, *torch.autograd.grad(plain, inputs, upstream.double()))
+    for got, expected in zip(ours, theirs, strict=True):
+        assert (got - expected).norm() <= tolerance * expected.norm()
+
+
+def test_interleave_is_a_channel_shuffle():
+    x = torch.randn(2, 6, 3, 4, 5)
+    assert torch.equal(interleave(*x.chunk(2, dim=1)), F.channel_shuffle(x, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [("regions", [[0, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 1]]), ("labels", torch.eye(4).tolist())],
+)
+def test_a_head_decodes_its_own_targets(name, targets):
+    head, tissues = HEADS[name], torch.arange(4, dtype=torch.uint8).view(1, 1, 1, 4)
+    encoded = head.targets(tissues)
+    assert encoded.squeeze().tolist() == targets
+    assert torch.equal(head.decide(encoded, 0.5), tissues)
+    assert torch.equal(head.as_regions(encoded), HEADS["regions"].targets(tissues))

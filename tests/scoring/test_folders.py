@@ -1,0 +1,121 @@
+import shutil
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+import gliobench
+from gliobench import InputError
+from gliobench.scoring.table import COLUMNS, Scores
+from tests.support import BRATS_AFFINE, load, save
+
+RELABELLED = {"brats": [0, 1, 2, 0, 4], "brats2023": [0, 1, 2, 0, 3], "nnunet": [0, 2, 1, 0, 3]}
+
+
+@pytest.fixture
+def write(phantoms):
+    """Write toy cases 2 to 4 to a folder. Case 3 has no enhancing tumour; predictions are off by a voxel."""
+
+    def write(folder, convention="brats", name="case{}.nii.gz", change=lambda voxels: voxels, affine=BRATS_AFFINE):
+        for n in (2, 3, 4):
+            labels = np.array(RELABELLED[convention], np.uint8)[load(phantoms / f"Toy_00{n}/Toy_00{n}_seg.nii.gz")]
+            save(Path(folder, name.format(n)), change(np.roll(labels, "pred" in folder, axis=0)), affine)
+        return folder
+
+    return write
+
+
+@pytest.fixture
+def expected(write):
+    return list(gliobench.score(write("plain-pred"), write("plain-truth")).cases.values())
+
+
+def rows(*arguments, **options):
+    return list(gliobench.score(*arguments, **options).cases.values())
+
+
+@pytest.mark.parametrize("name", ["CASE{}_pred.nii", "deep/er/case{}-seg.nii.gz", "case{0}/case{0}_seg.nii.gz"])
+def test_files_pair_by_case_id(write, expected, name):
+    assert rows(write("pred", name=name), write("truth", name="case{}_seg.nii.gz")) == expected
+
+
+def test_two_files_and_floats(write, expected):
+    write("pred", name="other{}.nii.gz", change=np.float32)
+    assert rows("pred/other2.nii.gz", "plain-truth/case2.nii.gz") == expected[:1]
+
+
+@pytest.mark.parametrize("predicted", RELABELLED)
+@pytest.mark.parametrize("true", RELABELLED)
+def test_stated_conventions_all_score_the_same(write, expected, predicted, true):
+    assert rows(write("pred", predicted), write("truth", true), pred_labels=predicted, truth_labels=true) == expected
+
+
+def test_what_settles_a_convention(write, expected):
+    named = "BraTS-GLI-0000{}-000.nii.gz"
+    assert rows(write("pred-a", "brats2023", named), write("a", "brats2023", named)) == expected
+    assert rows(write("pred-b", "brats"), write("b", "nnunet"), truth_labels="nnunet") == expected
+    Path("dataset.json").write_text("{}")
+    with pytest.raises(InputError, match="--truth-labels"):
+        gliobench.score("pred-a", "a")
+
+
+@pytest.mark.parametrize(
+    ("predicted", "true", "options", "message"),
+    [
+        ("brats2023", "brats", {}, "--pred-labels"),
+        ("brats", "brats2023", {}, "--truth-labels"),
+        ("brats2023", "brats", {"pred_labels": "brats"}, "They fit brats2023"),
+        ("nnunet", "brats", {"pred_labels": "brats2023"}, "They fit nnunet"),
+        ("nnunet", "brats2023", {"truth_labels": "brats2023"}, "They fit nnunet"),
+        ("brats", "brats", {"pred_labels": "brat"}, "Did you mean 'brats'"),
+    ],
+)
+def test_an_open_or_wrong_convention_is_refused(write, predicted, true, options, message):
+    with pytest.raises(InputError, match=message):
+        gliobench.score(write("pred", predicted), write("truth", true), **options, csv="scores.csv")
+    assert not Path("scores.csv").exists()
+
+
+def test_a_folder_that_mixes_three_and_four_is_refused(write):
+    shutil.copy(Path(write("pred-other", "brats2023"), "case2.nii.gz"), write("pred"))
+    with pytest.raises(InputError, match=r"A 3 in: case2\n  A 4 in: case4"):
+        gliobench.score("pred", write("truth"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda voxels: voxels / 5, "probabilities"),
+        (lambda voxels: np.where(voxels == 1, np.nan, voxels), "NaN"),
+        (lambda voxels: np.eye(5, dtype="uint8")[voxels], "one 3-D volume"),
+        (lambda voxels: voxels.astype("int16") * 64, "values from 0 to 256"),
+        (lambda voxels: voxels[1:], "47x56x44 voxels"),
+    ],
+)
+def test_what_is_no_label_map_is_refused(write, change, message):
+    with pytest.raises(InputError, match=message):
+        gliobench.score(write("pred", change=change), write("truth"), assume_aligned=True)
+
+
+def test_a_true_header_is_followed_and_a_lost_one_refused(write, expected):
+    for path in Path(write("pred")).iterdir():
+        nib.save(nib.as_closest_canonical(nib.load(path)), path)
+    assert rows("pred", write("truth")) == expected
+    with pytest.raises(InputError, match=r"axes RAS(.|\n)*axes LPS(.|\n)*--assume-aligned"):
+        gliobench.score(write("pred", affine=np.eye(4)), "truth")
+    assert rows("pred", "truth", assume_aligned=True) == expected
+
+
+def test_a_missing_prediction_never_shrinks_the_mean_unasked(write):
+    Path(write("pred"), "case3.nii.gz").unlink()
+    with pytest.raises(InputError, match=r"no prediction \(1\): case3"):
+        gliobench.score("pred", write("truth"))
+    assert list(gliobench.score("pred", "truth", partial=True).cases) == ["case2", "case4"]
+
+
+def test_case_names_stay_text_in_a_spreadsheet():
+    row = dict.fromkeys(COLUMNS, 0.1 + 0.2) | {"precision_et": None}
+    scores = Scores("brats2021", {"=1+1": row, "'quoted": row, 'a,"b': row})
+    assert "\n'=1+1," in scores.to_csv()
+    assert Scores.from_csv(scores.to_csv(), "brats2021") == scores

@@ -1,0 +1,34 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.support import ROOT
+
+
+def test_the_wheel_holds_every_file_under_one_name_and_runs():
+    for folder in ("gliobench", "baselines", "tasks"):
+        shutil.copytree(ROOT / folder, Path("source", folder), ignore=shutil.ignore_patterns("__pycache__"))
+    expected = {
+        path.relative_to("source").as_posix().removeprefix("gliobench/")
+        for path in Path("source").rglob("*")
+        if path.is_file()
+    }
+    for file in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / file, "source")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source"]
+    subprocess.run(build, capture_output=True, check=True)
+
+    with zipfile.ZipFile(next(Path("dist").iterdir())) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == {
+            f"gliobench/{name}" for name in expected
+        }
+        wheel.extractall("installed")
+    script = "import gliobench.tasks, gliobench.cli; print(gliobench.tasks.__file__); gliobench.cli.main(['list'])"
+    listed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": "installed"}, text=True
+    )
+    assert str(Path("installed", "gliobench", "tasks")) in listed
+    assert all(name in listed for name in ("unet3d", "brats2021", "1251", "quick"))

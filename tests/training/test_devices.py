@@ -1,0 +1,83 @@
+"""One code path serves every device. The meta device stands in for a GPU: it has no values to wait for."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import gliobench
+from gliobench.data.sampling import Sampler
+from gliobench.hardware import Hardware, fastest_precision
+from gliobench.inference.segmenter import Predictor
+from gliobench.registry import MODELS, find_model
+from gliobench.training.learner import Learner
+from tests.support import needs_cuda
+
+META = Hardware(torch.device("meta"), "float32")
+EVERYTHING_ON = {
+    **{f"augment.{name}.p": 1 for name in ("warp", "flip", "intensity", "noise", "drop_modality")},
+    "augment.noise.sigma": 0.1,
+    "data.stride": 2,
+    "train.batch": 2,
+}
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses what CUDA refuses, which not every meta kernel does: operands on two devices."""
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        devices = {each.device for each in tree_leaves((args, kwargs)) if torch.is_tensor(each) and each.ndim}
+        assert len(devices) <= 1, f"{operation} mixes {devices}"
+        return operation(*args, **(kwargs or {}))
+
+
+def learn_on_meta(toy, network, recipe, steps):
+    learner = Learner(network, recipe, META)
+    sampler = Sampler(list(toy.cases.values()), toy.convention, recipe, 0, META)
+    with OneDevice():
+        return [learner.step(sampler.batch(step), 1e-3) for step in range(steps)]
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_step_and_a_prediction_stay_on_the_device(toy, model):
+    recipe = model.recipe("toy", EVERYTHING_ON).recipe
+    network = model.build(recipe.model)
+    assert learn_on_meta(toy, network, recipe, steps=1)[0].is_meta
+    with OneDevice(), torch.no_grad():
+        assert Predictor(network, recipe, META).probabilities(toy.cases["Toy_000"]).is_meta
+
+
+def test_ranger_tiles_and_flips_stay_on_the_device(toy):
+    model = find_model("unet3d")
+    settings = {"optimizer.name": "ranger", "model.levels": 2, "infer.tiled": True, "infer.flips": True}
+    recipe = model.recipe("toy", EVERYTHING_ON | settings).recipe
+    network = model.build(recipe.model)
+    assert learn_on_meta(toy, network, recipe, steps=7)[-1].is_meta  # past rectification and a lookahead
+    with OneDevice(), torch.no_grad():
+        assert Predictor(network, recipe, META).probabilities(toy.cases["Toy_000"]).is_meta
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [(lambda y: y * torch.ones(y.shape[-1]), "mixes"), (lambda y: y / y.max().item(), "meta")]
+)
+def test_a_stray_tensor_and_a_host_sync_are_caught(toy, fault, message):
+    model = find_model("unet3d")
+    recipe = model.recipe("toy").recipe
+    network = model.build(recipe.model)
+    network.register_forward_hook(lambda _, __, output: fault(output))
+    with pytest.raises((AssertionError, RuntimeError), match=message):
+        learn_on_meta(toy, network, recipe, steps=1)
+
+
+@pytest.mark.parametrize(("instructions", "precision"), [(True, "bfloat16"), (False, "float32")])
+def test_a_cpu_gets_bfloat16_only_with_the_instructions(monkeypatch, instructions, precision):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": instructions})
+    assert fastest_precision(torch.device("cpu")) == precision
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_toy_learning_on_a_gpu(phantoms, precision):
+    result = gliobench.run("scenet", "toy", data=phantoms, settings={"train.precision": precision}).result
+    assert result.environment.hardware == torch.cuda.get_device_name()
+    assert result.mean_dice > 0.8

@@ -1,0 +1,102 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+import gliobench
+from gliobench import InputError, runner
+from gliobench.training import loop
+from gliobench.training.learner import Learner
+from tests.support import BRIEF
+
+SETTINGS = BRIEF | {"train.steps": 9, "train.validations": 3, "augment.noise.p": 1, "augment.noise.sigma": 0.1}
+
+
+@pytest.fixture
+def train(cohort, monkeypatch):
+    monkeypatch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop, "MAX_CHECKPOINT_SHARE", float("inf"))
+
+    def train(out, **settings):
+        return gliobench.run(
+            "scenet", "custom", data=cohort, recipe="toy", out=out, device="cpu", settings=SETTINGS | settings
+        )
+
+    return train
+
+
+def logged(folder):
+    return [json.loads(line) for line in Path(folder, "log.jsonl").read_text().splitlines()]
+
+
+def sabotage(monkeypatch, step, act):
+    """Call `act` with the learner just before it takes its `step`-th step from now."""
+    calls, real = [], Learner.step
+
+    def counted(learner, *arguments):
+        calls.append(None)
+        if len(calls) == step:
+            act(learner)
+        return real(learner, *arguments)
+
+    monkeypatch.setattr(Learner, "step", counted)
+    return calls
+
+
+def interrupt(_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "ranger"])
+def test_a_resumed_run_ends_with_the_same_bits(train, monkeypatch, optimizer):
+    settings = {"optimizer.name": optimizer}
+    unbroken = train("unbroken", **settings)
+    calls = sabotage(monkeypatch, 5, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train("broken", **settings)
+    resumed = train("broken", **settings)
+    assert len(calls) == 5 + 5  # steps 1 to 4 are not taken again
+    assert resumed.result.weights_digest == unbroken.result.weights_digest
+    assert [(line["step"], line["loss"]) for line in logged("broken")] == [
+        (line["step"], line["loss"]) for line in logged("unbroken")
+    ]
+
+
+def test_a_resumed_run_keeps_its_precision_on_other_hardware(train, monkeypatch):
+    monkeypatch.setattr(runner, "fastest_precision", lambda _: "float32")
+    sabotage(monkeypatch, 2, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train("run")
+    monkeypatch.setattr(runner, "fastest_precision", lambda _: "bfloat16")
+    assert train("run").result.recipe.train.precision == "float32"
+
+
+def test_divergence_stops_and_leaves_the_last_good_checkpoint(train, monkeypatch):
+    sabotage(monkeypatch, 3, lambda learner: learner.network.head.bias.data.fill_(torch.nan))
+    with pytest.raises(InputError, match="diverged by step 3"):
+        train("run")
+    state = torch.load("run/checkpoint.pt", weights_only=True)
+    assert state["progress"]["step"] == 2
+    assert all(value.isfinite().all() for value in state["learner"]["network"].values())
+
+
+def test_the_best_weights_are_kept_and_patience_ends_the_run(train, monkeypatch):
+    constant_rate = {"schedule.warmup": 0, "schedule.hold": 1}
+    two_steps = train("two", **constant_rate, **{"train.steps": 2})
+    dice = iter([0.2, 0.6, 0.5, 0.6])
+    monkeypatch.setattr(runner, "validation_dice", lambda *_: next(dice))
+    result = train(
+        "best", **constant_rate, **{"train.validations": 9, "train.keep": "best", "train.patience": 2}
+    ).result
+    assert (result.steps, result.weights_step) == (4, 2)
+    assert result.weights_digest == two_steps.result.weights_digest
+
+
+def test_validation_dice_is_what_scoring_the_val_part_gives(train, cohort):
+    run = train("run", **{"train.steps": 20})
+    (case,) = [line.split(",")[0] for line in Path("run/split.csv").read_text().splitlines() if line.endswith(",val")]
+    paths = gliobench.predict(run.folder, data=cohort / case, out="val")
+    scores = gliobench.score(paths[case], cohort / case / f"{case}_seg.nii.gz").cases[case]
+    assert scores["dice_wt"] > 0
+    assert logged("run")[-1]["val_dice"] == pytest.approx(sum(scores[f"dice_{r}"] for r in ("wt", "tc", "et")) / 3)

@@ -1,0 +1,59 @@
+import math
+
+import pytest
+import torch
+from monai.losses import DiceLoss
+from torch import nn
+from torch.nn import functional as F
+
+from gliobench.models.heads import HEADS
+from gliobench.recipe import Loss, Optimizer, Schedule
+from gliobench.training.losses import segmentation_loss
+from gliobench.training.optimizers import build_optimizer, rate_factor
+
+
+def test_dice_loss_by_hand():
+    # Every probability is 0.5 on four voxels, of which 3, 2 and 1 are in the three regions.
+    tissues = torch.arange(4, dtype=torch.uint8).view(1, 1, 1, 4)
+    loss = segmentation_loss(torch.zeros(1, 3, 1, 1, 4), tissues, HEADS["regions"], Loss(squared=True, cross_entropy=2))
+    assert loss == pytest.approx(1 - (4 / 5 + 3 / 4 + 2 / 3) / 3 + 2 * math.log(2))
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_the_loss_agrees_with_monai(squared):
+    torch.manual_seed(0)
+    logits, tissues = torch.randn(2, 4, 5, 6, 7), torch.randint(4, (2, 5, 6, 7))
+    dice = DiceLoss(softmax=True, to_onehot_y=True, squared_pred=squared, smooth_nr=1, smooth_dr=1)
+    torch.testing.assert_close(
+        segmentation_loss(logits, tissues.byte(), HEADS["labels"], Loss(squared=squared, cross_entropy=1)),
+        dice(logits, tissues[:, None]) + F.cross_entropy(logits, tissues),
+    )
+
+
+def test_the_schedule_by_hand():
+    rates = [rate_factor(Schedule(warmup=0.25, hold=0.5), step, 8) for step in range(8)]
+    assert rates == pytest.approx([0.5, 1, 1, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
+    assert rate_factor(Schedule(hold=1), 7, 8) == 1
+
+
+def test_ranger_is_radam_with_lookahead_and_centred_gradients():
+    torch.manual_seed(0)
+    layer = nn.Linear(5, 3, bias=False).double()
+    optimizer = build_optimizer(layer, Optimizer(name="ranger", lr=0.1))
+    fast = slow = layer.weight.detach().clone()
+    mean = square = 0
+    for t in range(1, 20):
+        layer.weight.grad = torch.randn_like(fast)
+        gradient = layer.weight.grad - layer.weight.grad.mean(1, keepdim=True)
+        optimizer.step()
+
+        mean, square = 0.95 * mean + 0.05 * gradient, 0.999 * square + 0.001 * gradient**2
+        rho = 1999 - 2 * t * 0.999**t / (1 - 0.999**t)
+        update = mean / (1 - 0.95**t)
+        if rho > 5:
+            rectifier = (1 - 0.999**t) * (rho - 4) * (rho - 2) * 1999 / (1995 * 1997 * rho)
+            update = update * math.sqrt(rectifier) / (square.sqrt() + 1e-5)
+        fast = fast - 0.1 * update
+        if t % 6 == 0:
+            fast = slow = (slow + fast) / 2
+        torch.testing.assert_close(layer.weight.detach(), fast)
