@@ -10,19 +10,17 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gliobench.contract import Contract, HeadName
 from gliobench.labels import MODALITIES
-from gliobench.models.contract import Contract, Network
-from gliobench.models.heads import HeadName
+from gliobench.models.heads import HEADS
+from gliobench.models.layers import ConvBN
 
 
 def conv_pair(inputs: int, middle: int, outputs: int) -> nn.Sequential:
-    layers = nn.Sequential()
-    for before, after in ((inputs, middle), (middle, outputs)):
-        layers.extend([nn.Conv3d(before, after, 3, padding=1), nn.BatchNorm3d(after), nn.ReLU(inplace=True)])
-    return layers
+    return nn.Sequential(ConvBN(inputs, middle, 3, bias=True), ConvBN(middle, outputs, 3, bias=True))
 
 
-class UNet3D(Network):
+class UNet3D(nn.Module):
     """The 3D U-Net.
 
     Args:
@@ -37,13 +35,14 @@ class UNet3D(Network):
         levels: Annotated[int, Field(ge=2, le=6)] = 4,
         head: HeadName = "regions",
     ) -> None:
-        super().__init__(Contract(head, side_multiple=2 ** (levels - 1)))
+        super().__init__()
+        self.contract = Contract(head, side_multiple=2 ** (levels - 1))
         widths = [width * 2**level for level in range(levels)]
         rising = widths[-2::-1]
         self.encoders = nn.ModuleList(conv_pair(c // 2 if c > width else len(MODALITIES), c // 2, c) for c in widths)
         self.upsamples = nn.ModuleList(nn.ConvTranspose3d(2 * c, 2 * c, 2, stride=2) for c in rising)
         self.decoders = nn.ModuleList(conv_pair(3 * c, c, c) for c in rising)
-        self.head = nn.Conv3d(width, len(self.contract.head.channels), 1)
+        self.head = nn.Conv3d(width, len(HEADS[head].channels), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         skips: list[Tensor] = []

@@ -1,19 +1,21 @@
 """Glioma segmentation on BraTS, from the raw download to a number that can be trusted.
 
-Each verb of the command line is a function here: `run`, `prepare`, `predict`, `score`, `profile`,
-`leaderboard` and `list`. They are imported on first use, so that scoring never pays for torch.
+Each verb of the command line is a function here. They
+ are imported on first use, so that scoring never pays for torch.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gliobench.contract import Contract
 from gliobench.errors import InputError
 
 if TYPE_CHECKING:
     from gliobench.catalogue import catalogue
     from gliobench.data.cohort import prepare
+    from gliobench.evaluation import evaluate
     from gliobench.inference.folders import predict
-    from gliobench.models.cost import profile
+    from gliobench.profiling import profile
     from gliobench.results.leaderboard import leaderboard
     from gliobench.runner import run
     from gliobench.scoring.folders import score
@@ -21,14 +23,15 @@ if TYPE_CHECKING:
     list = catalogue
 
 # `list` is left out so that a star import does not hide the builtin.
-__all__ = ["InputError", "leaderboard", "predict", "prepare", "profile", "run", "score"]
+__all__ = ["Contract", "InputError", "evaluate", "leaderboard", "predict", "prepare", "profile", "run", "score"]
 
 _VERBS = {
+    "evaluate": ("evaluation", "evaluate"),
     "leaderboard": ("results.leaderboard", "leaderboard"),
     "list": ("catalogue", "catalogue"),
     "predict": ("inference.folders", "predict"),
     "prepare": ("data.cohort", "prepare"),
-    "profile": ("models.cost", "profile"),
+    "profile": ("profiling", "profile"),
     "run": ("runner", "run"),
     "score": ("scoring.folders", "score"),
 }

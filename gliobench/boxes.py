@@ -55,6 +55,11 @@ class Window(NamedTuple):
     shape: tuple[int, ...]
     stride: int = 1
 
+    @classmethod
+    def spanning(cls, box: Box, stride: int) -> "Window":
+        """From the first voxel of `box` to its last or just past that, so that nothing is extrapolated."""
+        return cls(box.start, tuple(-(-(side - 1) // stride) + 1 for side in box.shape), stride)
+
     def overlap(self, box: Box) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
         """The voxels in both, as slices of this window and as slices of `box`."""
         mine, theirs = [], []

@@ -1,7 +1,7 @@
 """What there is to choose from."""
 
 from gliobench.errors import choose
-from gliobench.registry import MODELS
+from gliobench.registry import installed_models, with_variants
 from gliobench.roster import training_folds
 from gliobench.task import shipped_tasks
 
@@ -9,11 +9,12 @@ Rows = list[dict[str, str]]
 
 
 def catalogue(kind: str | None = None) -> dict[str, Rows]:
-    """The `models`, `tasks` and `recipes`, or one kind of them, as rows that start with a `name`."""
-    kinds = {"models": _models, "tasks": _tasks, "recipes": _recipes}
+    """The `models`, their `variants`, the `tasks` and `recipes`, or one kind, as rows with a `name`."""
+    kinds = {"models": _models, "variants": _variants, "tasks": _tasks, "recipes": _recipes}
     if kind is not None:
-        return {kind.lower(): choose("list", kind, kinds)()}
-    return {name: rows() for name, rows in kinds.items()}
+        choose("list", kind, kinds)
+    wanted = kinds if kind is None else ("models", "variants") if kind.lower() == "models" else (kind.lower(),)
+    return {name: kinds[name]() for name in wanted}
 
 
 def _models() -> Rows:
@@ -24,8 +25,13 @@ def _models() -> Rows:
             "default recipe": model.default_recipe,
             "source": model.citation,
         }
-        for model in MODELS.values()
+        for model in installed_models().values()
     ]
+
+
+def _variants() -> Rows:
+    named = with_variants(installed_models())
+    return [{"name": name, "summary": model.summary} for name, model in named.items() if model.variant]
 
 
 def _tasks() -> Rows:
@@ -50,8 +56,13 @@ _RECIPE_SUMMARIES = {
 
 
 def _recipes() -> Rows:
-    offered = {model.name: model.recipe_tables() for model in MODELS.values()}
+    offered = {model.name: model.recipe_tables() for model in installed_models().values()}
+    users = {name: [model for model in offered if name in offered[model]] for name in _RECIPE_SUMMARIES}
     return [
-        {"name": name, "summary": summary, "models": ", ".join(m for m in offered if name in offered[m])}
+        {
+            "name": name,
+            "summary": summary,
+            "models": "all" if len(users[name]) == len(offered) else ", ".join(users[name]),
+        }
         for name, summary in _RECIPE_SUMMARIES.items()
     ]

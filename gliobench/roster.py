@@ -38,6 +38,11 @@ def training_folds(edition: str) -> dict[str, int]:
     return {row.case: int(row.fold) for row in roster().values() if row.edition == edition and row.fold}
 
 
+def is_official(case: str) -> bool:
+    """Whether it is known whose scan `case` is."""
+    return _BRATS_2017_OR_2018.sub("brats19_", case.lower()) in roster()
+
+
 def patient_of(case: str) -> str:
     """The same for all scans of one patient, in every edition. An unknown case is its own patient."""
     name = _BRATS_2017_OR_2018.sub("brats19_", case.lower())

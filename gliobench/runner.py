@@ -7,32 +7,32 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
+from gliobench.assessment import Trained, assess
+from gliobench.cost import count
 from gliobench.data.cohort import Cohort, gather
 from gliobench.data.sampling import Sampler
-from gliobench.data.splits import PARTS, Split, split_cases
+from gliobench.data.splits import Split, split_cases
 from gliobench.errors import InputError
-from gliobench.files import PathLike, file_digest, write_whole
+from gliobench.files import PathLike, file_digest
 from gliobench.hardware import Hardware, fastest_precision, pick_device
-from gliobench.inference.segmenter import Predictor, prediction_path, write_predictions
-from gliobench.models.cost import count
+from gliobench.inference.segmenter import Predictor
+from gliobench.models import pretrained
+from gliobench.models.building import build, check_contract
 from gliobench.models.weights import save_weights
-from gliobench.planning import draw_up
-from gliobench.registry import find_model
-from gliobench.results.environment import describe_environment
-from gliobench.results.folder import Run, RunFolder
-from gliobench.results.leaderboard import leaderboard
-from gliobench.results.pages import page_name
-from gliobench.results.record import Plan, Result
-from gliobench.scoring.pairs import compare_pairs
+from gliobench.planning import plan_training
+from gliobench.recipe import Recipe
+from gliobench.registry import Model, find_model
+from gliobench.results.folder import RUNS, Run, RunFolder
+from gliobench.results.leaderboard import publish
+from gliobench.results.record import Plan
 from gliobench.scoring.protocols import find_protocol
-from gliobench.scoring.table import Scores, by_case_csv
 from gliobench.task import FOLDS, find_task
 from gliobench.training.learner import Learner
 from gliobench.training.loop import Trainer
 from gliobench.training.validation import validation_dice
 
-RUNS = Path("runs")
 MAX_SEED = 2**32 - 1
 
 log = logging.getLogger(__name__)
@@ -69,36 +69,51 @@ def run(
     """
     # Whatever can be wrong without the data is found before the data is read.
     chosen_model, chosen_task, chosen_device = find_model(model), find_task(task), pick_device(device)
-    chosen_recipe = chosen_model.recipe(recipe, settings, default=chosen_task.recipe)
+    named = chosen_model.recipe(recipe, settings, default=chosen_task.recipe)
     find_protocol(chosen_task.protocol)
-    with torch.device("meta"):
-        chosen_model.build(chosen_recipe.recipe.model).contract.check_patch(chosen_recipe.recipe.data.patch)
     for option, value, highest in (("fold", fold or 0, FOLDS - 1), ("seed", seed, MAX_SEED)):
         if not 0 <= value <= highest:
             raise InputError(f"--{option} must be from 0 to {highest}, not {value}.")
+    check_contract(chosen_model, named.recipe)
+    network, start = _initial_network(chosen_model, named.recipe, seed)
+    if start and pretrained.is_local(named.recipe.train.pretrained):  # records hold no paths
+        named = chosen_model.recipe(recipe, {**(settings or {}), "train.pretrained": start.name}, chosen_task.recipe)
 
     started = time.perf_counter()
     cohort = gather(chosen_task, data, cache, jobs, partial)
     split = split_cases(chosen_task, {id: case.summary.scans_digest for id, case in cohort.cases.items()}, fold)
-    plan = draw_up(chosen_model, chosen_task, chosen_recipe, cohort, split, seed)
+    plan = plan_training(chosen_model, chosen_task, named, cohort, split, seed)
+    plan = plan.model_copy(update={"pretrained_digest": file_digest(start) if start else None})
     folder = RunFolder(Path(out) if out else RUNS / plan.name)
     plan, hardware = _resolve_precision(plan, folder, chosen_device)
+    seconds = {"prepare": time.perf_counter() - started}
 
     with folder.claimed_for(plan):
         log.info(
-            f"{plan.model} on {plan.task.name}: recipe {plan.recipe_name}, fold {plan.fold}, seed {plan.seed}\n"
+            f"{plan.title} on {plan.task.name}: recipe {plan.recipe_name}, fold {plan.fold}, seed {plan.seed}\n"
             f"{plan.cases.train:,} train, {plan.cases.val:,} val and {plan.cases.test:,} test cases"
         )
         if folder.result_file.exists():
             log.info("This run has already finished.")
         else:
             log.info(f"{hardware.describe()}, {hardware.precision}")
-            _carry_out(plan, cohort, split, hardware, folder, jobs, time.perf_counter() - started)
+            trained = _train(
+                chosen_model, Learner(network, plan.recipe, hardware), plan.seed, cohort, split, folder, seconds
+            )
+            assess(plan, trained, [cohort.cases[case] for case in split.cases("test")], folder, jobs)
         folder.checkpoint.unlink(missing_ok=True)
+    return publish(folder)
 
-    board = RUNS / "leaderboard"
-    leaderboard(folder.path, dir=board)
-    return Run(folder.path, folder.result(), folder.scores(), board / page_name(plan.task.name))
+
+def _initial_network(model: Model, recipe: Recipe, seed: int) -> tuple[nn.Module, Path | None]:
+    """The network before its first step, and the file of pretrained weights that went into it, if any."""
+    torch.manual_seed(seed)
+    network = build(model, recipe)
+    if not recipe.train.pretrained:
+        return network, None
+    start = pretrained.fetch(recipe.train.pretrained)
+    pretrained.start_from(network, start)
+    return network, start
 
 
 def _resolve_precision(plan: Plan, folder: RunFolder, device: torch.device) -> tuple[Plan, Hardware]:
@@ -109,60 +124,32 @@ def _resolve_precision(plan: Plan, folder: RunFolder, device: torch.device) -> t
     return plan.model_copy(update={"recipe": plan.recipe.at_precision(precision)}), Hardware(device, precision)
 
 
-def _carry_out(
-    plan: Plan,
+def _train(
+    model: Model,
+    learner: Learner,
+    seed: int,
     cohort: Cohort,
     split: Split,
-    hardware: Hardware,
     folder: RunFolder,
-    jobs: int | None,
-    prepare_seconds: float,
-) -> None:
-    model, recipe, convention = find_model(plan.model), plan.recipe, cohort.convention
-    train, val, test = ([cohort.cases[id] for id in split.cases(part)] for part in PARTS)
-    write_whole(folder.split_file, by_case_csv(("part",), {case: [part] for case, part in split.parts.items()}))
+    seconds: dict[str, float],
+) -> Trained:
+    network, recipe, hardware = learner.network, learner.recipe, learner.hardware
+    cost = count(model, recipe)
+    train, val = ([cohort.cases[case] for case in cases] for cases in (split.cases("train"), split.cases("val")))
+    folder.write_split(split.parts)
+    folder.write_seen({each.case.id: each.summary.scans_digest for each in train + val})
 
-    torch.manual_seed(plan.seed)
-    network = hardware.place(model.build(recipe.model))
     predictor = Predictor(network, recipe, hardware)
-    progress = Trainer(
-        Learner(network, recipe, hardware),
-        Sampler(train, convention, recipe, plan.seed, hardware),
-        (lambda: validation_dice(predictor, val, convention)) if val else None,
-        folder.checkpoint,
-        folder.log_file,
-    ).train()
+    sampler = Sampler(train, cohort.convention, recipe, seed, hardware)
+    validate = (lambda: validation_dice(predictor, val, cohort.convention)) if val else None
+    progress = Trainer(learner, sampler, validate, folder.checkpoint, folder.log_file).train()
     save_weights(network, folder.weights)
-
-    trained = time.perf_counter()
-    write_predictions([predictor], test, convention, folder.predictions)
-
-    predicted = time.perf_counter()
-    pairs = {
-        each.case.id: (prediction_path(folder.predictions, each.case.id), each.case.label)
-        for each in test
-        if each.case.label
-    }
-    compared = compare_pairs(pairs, (convention, convention), find_protocol(plan.protocol), jobs)
-    scores = Scores(plan.protocol, {case: each.comparison.scores for case, each in compared.items()})
-    write_whole(folder.cases_file, scores.to_csv())
-
-    seconds = {
-        "prepare": prepare_seconds,
-        "train": progress.seconds,
-        "predict": predicted - trained,
-        "score": time.perf_counter() - predicted,
-    }
-    cost = count(model, recipe.model)
-    Result(
-        **dict(plan),
-        scores=scores.summary,
-        params=cost.params,
-        macs=cost.macs,
+    return Trained(
+        members=[predictor],
+        hardware=hardware,
+        cost=cost,
+        weights_digest=file_digest(folder.weights),
         steps=progress.step,
         weights_step=progress.best_step if recipe.train.keep == "best" else progress.step,
-        weights_digest=file_digest(folder.weights),
-        seconds={stage: round(taken, 3) for stage, taken in seconds.items()},
-        peak_memory_bytes=hardware.peak_memory_bytes(),
-        environment=describe_environment(hardware.describe()),
-    ).write(folder.result_file)
+        seconds=seconds | {"train": progress.seconds},
+    )

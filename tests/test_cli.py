@@ -38,13 +38,16 @@ def test_the_verbs_in_turn(capsys, phantoms, monkeypatch):
     assert capsys.readouterr().out == table
     assert Path("again.csv").read_text() == Path("run/cases.csv").read_text()
 
+    main(["evaluate", "run", "toy", "--data", str(phantoms)])
+    assert capsys.readouterr().out.endswith(table)
+
     assert not Path("leaderboard").exists()
     main(["leaderboard", "run"])
-    assert Path("leaderboard/toy.md").read_text() == Path("runs/leaderboard/toy.md").read_text()
+    assert Path("leaderboard/toy.md").read_text().splitlines()[-1] in Path("runs/leaderboard/toy.md").read_text()
 
 
 def test_profile_prints_json(capsys):
-    main(["profile", "scenet", "--json"])
+    main(["profile", "scenet", "--json", "--counts-only"])
     counted = json.loads(capsys.readouterr().out)
     assert (counted["params"], round(counted["macs"] / 1e9, 1)) == (102_237_831, 1286.5)
 

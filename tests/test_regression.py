@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gliobench
+from gliobench.registry import MODELS
 from gliobench.training.learner import Learner
 from tests.support import load, reference_scores, save
 
@@ -45,8 +46,15 @@ def test_every_metric_on_fixed_predictions(phantoms):
         assert scores[case] == pytest.approx(reference_scores(*pair), abs=1e-12)
 
 
-def test_a_short_run_passes_the_floor(phantoms):
-    assert gliobench.run("scenet", "toy", data=phantoms, settings=SHORT).result.mean_dice >= DICE_FLOOR
+@pytest.mark.parametrize("model", ["scenet", "deepglioseg"])
+def test_a_short_run_passes_the_floor(phantoms, model):
+    assert gliobench.run(model, "toy", data=phantoms, settings=SHORT).result.mean_dice >= DICE_FLOOR
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+def test_every_model_learns_the_toy_task(phantoms, model):
+    assert gliobench.run(model, "toy", data=phantoms).result.mean_dice >= 0.7
 
 
 def test_an_untrained_network_fails_the_floor(phantoms, monkeypatch):

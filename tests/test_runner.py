@@ -24,6 +24,7 @@ def test_the_run_folder_holds_what_the_docs_say(brief_run, phantoms):
     visible = {path.name for path in folder.glob("[!.]*")}
     assert visible == {
         "plan.json",
+        "seen.json",
         "result.json",
         "cases.csv",
         "split.csv",
@@ -35,7 +36,7 @@ def test_the_run_folder_holds_what_the_docs_say(brief_run, phantoms):
     assert (result["model"], result["task"]["name"], result["fold"], result["seed"]) == ("scenet", "toy", 0, 0)
     assert result["recipe"]["train"]["precision"] != "auto"
     assert result["weights_digest"] == hashlib.sha256((folder / "model.safetensors").read_bytes()).hexdigest()
-    assert result["macs"] == gliobench.profile("scenet", recipe="toy", settings=BRIEF).macs
+    assert result["macs"] == gliobench.profile("scenet", recipe="toy", settings=BRIEF, counts_only=True).macs
 
     split = csv.DictReader((folder / "split.csv").read_text().splitlines())
     tested = [row["case"] for row in split if row["part"] == "test"]

@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
+from gliobench.cli.evaluate import evaluate
 from gliobench.cli.leaderboard import leaderboard
 from gliobench.cli.listing import listing
 from gliobench.cli.predict import predict
@@ -30,6 +31,7 @@ VERBS: dict[str, Callable[..., None]] = {
     "run": run,
     "prepare": prepare,
     "predict": predict,
+    "evaluate": evaluate,
     "score": score,
     "profile": profile,
     "leaderboard": leaderboard,

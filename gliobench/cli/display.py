@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gliobench.labels import REGION_TITLES
 
 if TYPE_CHECKING:
+    from gliobench.results.folder import Run
     from gliobench.scoring.table import Scores
 
 _PIPED_WIDTH = 1000
@@ -25,6 +26,17 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: b
     for row in rows:
         table.add_row(*row)
     Console(markup=False, emoji=False, highlight=False, width=None if terminal else _PIPED_WIDTH).print(table)
+
+
+def print_run(run: "Run") -> None:
+    result = run.result
+    print(f"\nRun folder   {run.folder}")
+    print(f"Leaderboard  {run.leaderboard_page}")
+    print(f"Cost         {result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs")
+    if not result.comparable:
+        print(f"Status       not comparable: {'; '.join(result.caveats)}")
+    print()
+    print_scores(run.scores)
 
 
 def print_scores(scores: "Scores") -> None:

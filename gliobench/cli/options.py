@@ -8,7 +8,12 @@ from cyclopts import Parameter
 
 from gliobench.errors import InputError
 
-Model = Annotated[str, Parameter(help="A name from `gliobench list models`.")]
+Model = Annotated[
+    str, Parameter(help="A name from `gliobench list models`, `package.module:factory` or `file.py:factory`.")
+]
+Sources = Annotated[list[Path], Parameter(help="A run folder, several as an ensemble, or a file of weights.")]
+ModelOfWeights = Annotated[str | None, Parameter(help="For a file of weights: the model that they belong to.")]
+RecipeOfWeights = Annotated[str | None, Parameter(help="For a file of weights: the recipe to run them by.")]
 Task = Annotated[str, Parameter(help="A name from `gliobench list tasks`, or a TOML file.")]
 Recipe = Annotated[str | None, Parameter(help="A name from `gliobench list recipes`, or a TOML file.")]
 Settings = Annotated[

@@ -5,19 +5,24 @@ from gliobench.cli import options
 
 
 def predict(
-    runs: list[Path],
+    runs: options.Sources,
     /,
     *,
     out: Path,
     data: options.Data = None,
+    settings: options.Settings = None,
+    model: options.ModelOfWeights = None,
+    recipe: options.RecipeOfWeights = None,
     cache: options.Cache = None,
     device: options.Device = "auto",
 ) -> None:
-    """Segment a folder of scans with a finished run.
+    """Segment a folder of scans with trained weights.
 
     Args:
-        runs: Run folders. Several are an ensemble.
         out: The folder for the label maps, which are named after their cases.
     """
-    written = gliobench.predict(runs, out=out, data=data, cache=cache, device=device)
+    changes = options.parse_settings(settings)
+    written = gliobench.predict(
+        runs, out=out, data=data, settings=changes, model=model, recipe=recipe, cache=cache, device=device
+    )
     print(f"Wrote {len(written):,} label map{'s' * (len(written) != 1)} to {out}.")

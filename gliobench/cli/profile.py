@@ -1,5 +1,6 @@
 import gliobench
 from gliobench.cli import options
+from gliobench.cli.display import print_table
 
 
 def profile(
@@ -8,17 +9,51 @@ def profile(
     *,
     recipe: options.Recipe = None,
     settings: options.Settings = None,
+    device: options.Device = "auto",
+    counts_only: bool = False,
     json: bool = False,
 ) -> None:
-    """Count a model's parameters and multiply-accumulates (MACs).
+    """Count a model's parameters and multiply-accumulates (MACs), and time it.
 
     Args:
+        counts_only: Leave out latency, memory and the table of modules, which take running the network.
         json: Print one JSON object, with exact integers.
     """
-    cost = gliobench.profile(model, recipe=recipe, settings=options.parse_settings(settings))
+    changes = options.parse_settings(settings)
+    cost = gliobench.profile(model, recipe=recipe, settings=changes, device=device, counts_only=counts_only)
     if json:
         print(cost.model_dump_json(indent=2))
         return
-    print(f"Model       {cost.model} ({', '.join(f'{key}={value}' for key, value in cost.options.items())})")
-    print(f"Parameters  {cost.params:,}")
-    print(f"GMACs       {cost.macs / 1e9:.1f} for one {'x'.join(map(str, cost.input))} input")
+    patch, passes = "x".join(map(str, cost.patch)), f"{cost.passes_per_case:,} pass{'es' * (cost.passes_per_case > 1)}"
+    print(f"Model        {cost.model}, recipe {cost.recipe}")
+    print(f"Options      {', '.join(f'{key}={value}' for key, value in cost.options.items()) or 'none'}")
+    print(f"Parameters   {cost.params:,}")
+    print(f"GMACs        {_giga(cost.macs)} for one 4x128x128x128 input")
+    if cost.macs_per_patch != cost.macs:
+        print(f"             {_giga(cost.macs_per_patch)} for one patch of {patch}")
+    print(f"             {_giga(cost.macs_per_case)} for a typical BraTS case, in {passes}")
+    if measured := cost.measured:
+        print(f"Latency      {measured.latency_ms:,.1f} ms a patch on {measured.hardware}, {measured.precision}")
+        print(f"Peak memory  {measured.peak_memory_bytes / 2**30:.2f} GiB")
+    if cost.modules:
+        print()
+        rows = ([each.name, f"{each.params:,}", _giga(each.macs, 2)] for each in cost.modules)
+        print_table(["Module", "Parameters", "GMACs a patch"], rows, numeric=True)
+    if cost.published:
+        print()
+        rows = (
+            [
+                each.name,
+                f"{each.params / 1e6:g}",
+                f"{each.our_params / 1e6:.3f}",
+                _giga(each.macs),
+                _giga(each.our_macs),
+            ]
+            for each in cost.published
+        )
+        print_table(["Published", "M parameters", "Ours", "GMACs", "Ours"], rows, numeric=True)
+    print("\nA MAC is one multiply-accumulate. The papers call these FLOPs.")
+
+
+def _giga(macs: int, decimals: int = 1) -> str:
+    return f"{macs / 1e9:.{decimals}f}"

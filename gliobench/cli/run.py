@@ -2,7 +2,7 @@ from pathlib import Path
 
 import gliobench
 from gliobench.cli import options
-from gliobench.cli.display import print_scores
+from gliobench.cli.display import print_run
 
 
 def run(
@@ -44,11 +44,4 @@ def run(
         cache=cache,
         jobs=jobs,
     )
-    result = finished.result
-    print(f"\nRun folder   {finished.folder}")
-    print(f"Leaderboard  {finished.leaderboard_page}")
-    print(f"Cost         {result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs")
-    if not result.comparable:
-        print(f"Status       not comparable: {'; '.join(result.caveats)}")
-    print()
-    print_scores(finished.scores)
+    print_run(finished)

@@ -26,7 +26,7 @@ from gliobench.files import PathLike, digest, write_whole
 from gliobench.labels import HIGHEST_LABEL, MODALITIES
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
-from gliobench.recipe import Normalisation
+from gliobench.recipe import Extent, Normalisation
 from gliobench.schema import Frozen
 
 CACHE_VERSION = 1
@@ -46,6 +46,9 @@ class Summary(Frozen):
     scans_digest: str
     """Of the voxels, so the same in any layout, compression or file name."""
     label_digest: str
+
+    def field(self, extent: Extent) -> Box:
+        return self.brain if extent == "brain" else Box((0, 0, 0), self.shape)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,9 @@ class Sampler:
         window = self._place(rng, case, tumour)
         warp = None
         if rng.random() < augment.warp.p:
-            window, warp = _widen(window, self._draw_warp(rng))
+            matrix = self._draw_warp(rng)
+            if not np.array_equal(matrix, np.eye(3)):
+                window, warp = _widen(window, matrix)
         tissues = np.zeros(window.shape, np.uint8)
         into, out_of = window.overlap(case.summary.tumour)
         tissues[into] = np.array(self.convention.tissues, np.uint8)[tumour[out_of]]
@@ -82,10 +84,11 @@ class Sampler:
         )
 
     def _place(self, rng: np.random.Generator, case: Prepared, tumour: Array) -> Window:
-        """A patch inside the brain's box or, along an axis where the brain is shorter, around it."""
-        data, brain = self.recipe.data, case.summary.brain
+        """A patch inside the field or, along an axis where that is shorter, around it."""
+        data = self.recipe.data
+        field = case.summary.field(data.field)
         extent = np.array(data.patch) * data.stride
-        low, high = np.sort([brain.start, brain.stop - extent], axis=0)
+        low, high = np.sort([field.start, field.stop - extent], axis=0)
         start = np.asarray(rng.integers(low, high, endpoint=True))
         if rng.random() < data.tumour_share and tumour.any():
             voxel = np.unravel_index(rng.choice(np.flatnonzero(tumour != 0)), tumour.shape)
@@ -94,7 +97,7 @@ class Sampler:
 
     def _draw_warp(self, rng: np.random.Generator) -> Array:
         warp = self.recipe.augment.warp
-        angles = np.radians(rng.uniform(-warp.degrees, warp.degrees, 3))
+        angles = np.radians(rng.uniform(-warp.degrees, warp.degrees, 3)) * (rng.random(3) < warp.axis_p)
         rotation = reduce(np.matmul, (_rotation(axis, angle) for axis, angle in enumerate(angles)))
         return np.asarray(rotation / rng.uniform(1 - warp.zoom, 1 + warp.zoom))
 

@@ -2,16 +2,28 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations, product
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from gliobench.contract import Contract
+from gliobench.recipe import Infer
+
 Forward = Callable[[Tensor], Tensor]
 """From scans (1, 4, D, H, W) to probabilities (1, C, D, H, W)."""
 
 _MIRRORS = [axes for count in (1, 2, 3) for axes in combinations((2, 3, 4), count)]
+
+
+def covering(forward: Forward, contract: Contract, patch: tuple[int, ...], settings: Infer) -> Forward:
+    """`forward` for volumes of any size, in the way that the recipe says. Free memory has no say in it."""
+    each = mirrored(forward) if settings.flips else forward
+    if settings.tiled or contract.size:
+        return partial(tiled, each, tile=patch, overlap=settings.overlap)
+    return partial(one_pass, each, multiple=contract.side_multiple)
 
 
 def mirrored(forward: Forward) -> Forward:

@@ -1,15 +1,13 @@
 """The two kinds of output: three nested regions, or four disjoint tissues."""
 
 from abc import ABC, abstractmethod
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from gliobench.contract import HeadName
 from gliobench.labels import REGIONS, Tissue
-
-HeadName = Literal["regions", "labels"]
 
 
 class Head(ABC):

@@ -106,3 +106,30 @@ class ChannelNorm(nn.LayerNorm):
 def interleave(even: Tensor, odd: Tensor) -> Tensor:
     """Concatenate two maps and shuffle their channels in two groups, in one copy."""
     return torch.stack((even.movedim(1, -1), odd.movedim(1, -1)), dim=-1).flatten(-2).movedim(-1, 1)
+
+
+class ConvBN(nn.Sequential):
+    """A convolution, batch normalisation and, unless a residual sum comes first, ReLU."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int = 1,
+        *,
+        relu: bool = True,
+        bias: bool = False,
+        groups: int = 1,
+    ) -> None:
+        padding = kernel // 2 if kernel > stride else 0
+        convolution = nn.Conv3d(inputs, outputs, kernel, stride, padding, groups=groups, bias=bias)
+        super().__init__(convolution, nn.BatchNorm3d(outputs), *([nn.ReLU(inplace=True)] if relu else []))
+
+
+class Residual(nn.Sequential):
+    """Its layers' output, added to their input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        summed: Tensor = x + super().forward(x)
+        return summed

@@ -8,11 +8,10 @@ The authors published no code. Where the paper is silent or contradicts itself, 
 - CSAM's spatial gate pooled across channels, as in CBAM;
 - ASPP with kernels 1, 3, 3, 3 and no image-pooling branch.
 
-docs/models.md gives the reasons.
+docs/scenet.md gives the reasons.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Annotated, Literal
 
 import torch
@@ -20,9 +19,9 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gliobench.contract import Contract
 from gliobench.labels import MODALITIES, REGIONS
-from gliobench.models.contract import Contract, Network
-from gliobench.models.layers import EVONORM_GROUPS, ChannelNorm, EvoNorm, interleave
+from gliobench.models.layers import EVONORM_GROUPS, ChannelNorm, ConvBN, EvoNorm, interleave
 
 Norm = Callable[[int], nn.Module]
 
@@ -39,10 +38,9 @@ class ConvNorm(nn.Sequential):
 class SCER(nn.Module):
     """Half the channels pass untouched, half through a stack of small kernels; then they are shuffled."""
 
-    def __init__(self, channels: int, convs: int, kernel: int, norm: Norm) -> None:
+    def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
-        half = channels // 2
-        self.branch = nn.Sequential(*(ConvNorm(half, half, kernel, norm, bias=False) for _ in range(convs)))
+        self.branch = nn.Sequential(*layers)
 
     def forward(self, x: Tensor) -> Tensor:
         # Split on the last axis, so that the two gradients are joined channels-last too.
@@ -65,6 +63,18 @@ class CSAM(nn.Module):
         pooled = torch.stack((both.mean(1), both.max(1).values), dim=-1).movedim(-1, 1)
         by_position = self.spatial(pooled).sigmoid()
         gated: Tensor = encoded * by_channel + decoded * by_position
+        return gated
+
+
+class Gated(nn.Module):
+    """CSAM between a module's input and its output."""
+
+    def __init__(self, module: nn.Module, channels: int) -> None:
+        super().__init__()
+        self.module, self.csam = module, CSAM(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        gated: Tensor = self.csam(x, self.module(x))
         return gated
 
 
@@ -105,7 +115,7 @@ class Decoder(nn.Module):
         return decoded
 
 
-class SCENet(Network):
+class SCENet(nn.Module):
     """SCENet and its ablations.
 
     Args:
@@ -114,6 +124,8 @@ class SCENet(Network):
         scer, csam, aspp: The three modules of Table 3.
         evonorm: Off, group normalisation and ReLU take its place.
         scer_convs, scer_kernel: The stack inside SCER (Table 4).
+        scer_branch: `shufflenet` puts ShuffleNetV2's branch in the stack's place (Table 5).
+        bottleneck_csam: Take "two CSAM in the bottleneck" literally: one around its convolutions, one around ASPP.
         preset: `paper` follows the text. `table4` comes close to the published totals instead, with
             full-width skips and four convolutions in the bottleneck.
     """
@@ -128,25 +140,35 @@ class SCENet(Network):
         evonorm: bool = True,
         scer_convs: Annotated[int, Field(ge=1, le=8)] = 3,
         scer_kernel: Literal[3, 5, 7] = 3,
+        scer_branch: Literal["stack", "shufflenet"] = "stack",
+        bottleneck_csam: bool = False,
         preset: Literal["paper", "table4"] = "paper",
     ) -> None:
-        super().__init__(Contract("regions", side_multiple=2 ** (levels - 1)))
+        super().__init__()
+        self.contract = Contract("regions", side_multiple=2 ** (levels - 1))
         norm: Norm = EvoNorm if evonorm else group_norm_relu
-        scer_block = partial(SCER, convs=scer_convs, kernel=scer_kernel, norm=norm)
         *widths, deepest = (width * 2**level for level in range(levels))
+
+        def scer_block(half: int) -> SCER:
+            if scer_branch == "shufflenet":
+                return SCER(
+                    ConvBN(half, half, 1), ConvBN(half, half, 3, relu=False, groups=half), ConvBN(half, half, 1)
+                )
+            return SCER(*(ConvNorm(half, half, scer_kernel, norm, bias=False) for _ in range(scer_convs)))
 
         def stage(inputs: int, channels: int, convs: int = 2) -> nn.Sequential:
             return nn.Sequential(
                 *(ConvNorm(channels if index else inputs, channels, 3, norm) for index in range(convs)),
-                *(scer_block(channels) for _ in range(2 if scer else 0)),
+                *(scer_block(channels // 2) for _ in range(2 if scer else 0)),
             )
 
         self.stages = nn.ModuleList(stage(c if c > width else len(MODALITIES), c) for c in widths)
         self.downsamples = nn.ModuleList(
             nn.Sequential(ChannelNorm(c, eps=1e-6), nn.Conv3d(c, 2 * c, 2, stride=2)) for c in widths
         )
-        self.bottleneck = stage(deepest, deepest, convs=2 if preset == "paper" else 4)
-        self.aspp = ASPP(deepest, norm) if aspp else nn.Identity()
+        bottleneck: list[nn.Module] = [stage(deepest, deepest, convs=2 if preset == "paper" else 4)]
+        bottleneck += [ASPP(deepest, norm)] if aspp else []
+        self.bottleneck = nn.Sequential(*(Gated(part, deepest) if bottleneck_csam else part for part in bottleneck))
         self.decoders = nn.ModuleList(Decoder(c, preset == "paper", csam, norm) for c in reversed(widths))
         self.head = nn.Conv3d(width, len(REGIONS), 1)
 
@@ -155,7 +177,7 @@ class SCENet(Network):
         for stage, downsample in zip(self.stages, self.downsamples, strict=True):
             skips.append(stage(x))
             x = downsample(skips[-1])
-        x = self.aspp(self.bottleneck(x))
+        x = self.bottleneck(x)
         for decoder in self.decoders:
             x = decoder(skips.pop(), x)
         logits: Tensor = self.head(x)

@@ -1,15 +1,22 @@
 """A run's folder: the names of its files, and who may write there."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gliobench.errors import InputError, bulleted
+from gliobench.files import write_whole
 from gliobench.results.record import Plan, Result
-from gliobench.scoring.table import Scores
+from gliobench.scoring.table import Scores, by_case_csv
+
+RUNS = Path("runs")
 
 _DIGEST_MEANINGS = {
+    "model_digest": "the model's source file has changed",
+    "pretrained_digest": "it started from other weights",
+    "evaluates": "it is not an evaluation of the same weights and settings",
     "data_digest": "the scans or their labels have changed",
     "split_digest": "the cases are split differently",
     "test_digest": "the test cases differ",
@@ -21,6 +28,7 @@ class RunFolder:
         self.path = path
         self.plan_file = path / "plan.json"
         self.split_file = path / "split.csv"
+        self.seen_file = path / "seen.json"
         self.log_file = path / "log.jsonl"
         self.checkpoint = path / "checkpoint.pt"
         self.weights = path / "model.safetensors"
@@ -37,6 +45,16 @@ class RunFolder:
 
     def scores(self) -> Scores:
         return Scores.from_csv(self.cases_file.read_text(encoding="utf-8"), self.result().protocol)
+
+    def write_split(self, parts: Mapping[str, str]) -> None:
+        write_whole(self.split_file, by_case_csv(("part",), {case: [part] for case, part in parts.items()}))
+
+    def write_seen(self, scans: Mapping[str, str]) -> None:
+        write_whole(self.seen_file, json.dumps(scans, indent=1) + "\n")
+
+    def seen(self) -> dict[str, str]:
+        """The cases of `train` and `val`, each with a digest of its scans by which a renamed copy is known."""
+        return dict(json.loads(self.seen_file.read_bytes()))
 
     def stored_plan(self) -> Plan | None:
         return Plan.read(self.plan_file) if self.plan_file.exists() else None

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gliobench.errors import InputError
 from gliobench.files import PathLike, digest, listed_paths, write_whole
-from gliobench.results.folder import RunFolder
-from gliobench.results.pages import GENERATED, render_pages
+from gliobench.results.folder import RUNS, Run, RunFolder
+from gliobench.results.pages import GENERATED, page_name, render_pages
 from gliobench.results.record import Record
 
 
@@ -32,6 +32,13 @@ def leaderboard(runs: PathLike | Sequence[PathLike] = (), *, dir: PathLike = "le
         for stale in ours - pages.keys():
             stale.unlink()
     return list(pages)
+
+
+def publish(folder: RunFolder) -> Run:
+    """Give a finished run its row under `./runs`."""
+    board, result = RUNS / "leaderboard", folder.result()
+    leaderboard(folder.path, dir=board)
+    return Run(folder.path, result, folder.scores(), board / page_name(result.task.name))
 
 
 def _record(run: Path) -> Record:

@@ -70,14 +70,14 @@ def _task_page(records: list[Record]) -> list[str]:
 def _row(record: Record) -> list[str]:
     changes = [f"{key}={value}" for key, value in record.recipe_changes.items()]
     return [
-        _text(record.model),
+        _text(record.title + (", pretrained" if record.pretrained_digest else "")),
         _text(", ".join([record.recipe_name, *changes])),
         str(record.seed),
         format_score("dice", record.mean_dice),
         *(_score(record, column) for column in _COLUMNS),
         f"{record.params:,}",
         f"{record.macs / 1e9:,.1f}",
-        clock(record.seconds["train"]),
+        clock(record.seconds["train"]) if "train" in record.seconds else "-",
         _text(record.environment.hardware),
         "comparable" if record.comparable else _text(f"not comparable: {'; '.join(record.caveats)}"),
     ]

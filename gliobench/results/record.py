@@ -1,6 +1,7 @@
 """The stored description of a run: its plan, its result, and the record that a leaderboard keeps."""
 
 import json
+import re
 from pathlib import Path
 from typing import Self
 
@@ -28,7 +29,14 @@ class Plan(Frozen):
     """All that decides a run's scores, known before it starts. It holds no path and no case ID."""
 
     format_version: int = FORMAT_VERSION
-    model: str = Field(pattern=r"^[\w.:-]+$")
+    model: str = Field(pattern=r"^[\w.:+-]+$")
+    variant: str | None = Field(default=None, pattern=r"^[\w-]+$")
+    model_digest: str | None = None
+    """Of an outside model's source file."""
+    pretrained_digest: str | None = None
+    """Of the weights that training started from. None means from scratch."""
+    evaluates: list[str] = Field(default_factory=list)
+    """For an evaluation, a digest of each member's weights and settings. Empty for a run that trains."""
     task: Task
     recipe_name: str = Field(pattern=r"^[\w-]+$")
     recipe_changes: dict[str, JsonValue]
@@ -49,13 +57,21 @@ class Plan(Frozen):
     """Why the scores are not comparable with those of a full run on the official task."""
 
     @property
+    def title(self) -> str:
+        """The model, as it was asked for."""
+        variant = f"-{self.variant}" if self.variant else ""
+        return self.model + variant + (f" (ensemble of {len(self.evaluates)})" if len(self.evaluates) > 1 else "")
+
+    @property
     def name(self) -> str:
         """Readable, and different for runs that differ in anything typed on the command line."""
-        name = f"{self.model}-{self.task.name}-{self.recipe_name}-fold{self.fold}-seed{self.seed}"
+        model = re.sub(r"\W+", "-", self.title).strip("-")[:80]
+        name = f"{model}-{self.task.name}-{self.recipe_name}-fold{self.fold}-seed{self.seed}"
         fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
-        if fixed_cases and not self.recipe_changes:
+        particulars = [self.recipe_changes, self.model_digest, self.evaluates]
+        if fixed_cases and not any(particulars):
             return name
-        return f"{name}-{digest([self.recipe_changes, self.split_digest])[:6]}"
+        return f"{name}{'-eval' * bool(self.evaluates)}-{digest([*particulars, self.split_digest])[:6]}"
 
     def identity(self) -> Table:
         """What must be the same for one run to continue another, by dotted key."""

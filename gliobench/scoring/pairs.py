@@ -16,6 +16,7 @@ from gliobench.parallel import map_ahead
 from gliobench.progress import track
 from gliobench.scoring.metrics import Comparison, LabelMap, compare
 from gliobench.scoring.protocols import Protocol
+from gliobench.scoring.table import Scores
 
 Pair = tuple[Path, Path]
 """A prediction and its reference map."""
@@ -49,6 +50,10 @@ def compare_pairs(
     keep_to_one_core = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
     compared = map_ahead(compare_pair, pairs.values(), jobs, on_start=keep_to_one_core)
     return dict(zip(pairs, track(compared, "Scoring", len(pairs)), strict=True))
+
+
+def scores_of(compared: Mapping[str, Compared], protocol: Protocol) -> Scores:
+    return Scores(protocol.name, {case: each.comparison.scores for case, each in compared.items()})
 
 
 def _aligned(prediction: Volume, truth: Volume, assume_aligned: bool) -> Array:

@@ -3,19 +3,19 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gliobench.data.augmentation import realise
 from gliobench.data.sampling import Sample
 from gliobench.hardware import Hardware
-from gliobench.models.contract import Network
+from gliobench.models.building import head_of
 from gliobench.recipe import Recipe
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer
 
 
 class Learner:
-    def __init__(self, network: Network, recipe: Recipe, hardware: Hardware) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware) -> None:
         self.network = hardware.place(network)
         self.recipe = recipe
         self.hardware = hardware
@@ -24,12 +24,8 @@ class Learner:
 
     def step(self, samples: list[Sample], rate: float) -> Tensor:
         """Learn from one batch. The loss stays on the device: reading it would stall a GPU."""
-        scans, tissues = realise(samples, self.recipe.data.patch, self.hardware)
-        with self.hardware.autocast():
-            logits = self.network(scans)
-        loss = segmentation_loss(logits, tissues, self.network.contract.head, self.recipe.loss)
-        self.scaler.scale(loss).backward()
-
+        piece = self.recipe.train.piece
+        losses = [self._backward(samples[start : start + piece]) for start in range(0, len(samples), piece)]
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.optimizer.clip_norm)
@@ -38,6 +34,14 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+        return torch.stack(losses).sum()
+
+    def _backward(self, samples: list[Sample]) -> Tensor:
+        scans, tissues = realise(samples, self.recipe.data.patch, self.hardware)
+        with self.hardware.autocast():
+            logits = self.network(scans)
+        loss = segmentation_loss(logits, tissues, head_of(self.network), self.recipe.loss) / self.recipe.train.pieces
+        self.scaler.scale(loss).backward()
         return loss.detach()
 
     def is_finite(self) -> bool:

@@ -38,6 +38,9 @@ class Progress:
     best_step: int = 0
     best_dice: float = -1.0
     validations_since_best: int = 0
+    epoch_loss: float = 0.0
+    epoch_steps: int = 0
+    stopped_early: bool = False
 
 
 @dataclass
@@ -72,7 +75,7 @@ class Trainer:
         """Train to the end, from the checkpoint if there is one, and leave the weights to keep in the network."""
         self._resume()
         progress = self.progress
-        steps = range(progress.step, progress.step if self._out_of_patience() else self.steps)
+        steps = range(progress.step, progress.step if progress.stopped_early else self.steps)
         batches = map_ahead(self.sampler.batch, steps, min(MAX_LOADER_THREADS, max(1, default_jobs() // 2)))
         interval = _Interval()
         self._enter_training_mode()
@@ -89,12 +92,12 @@ class Trainer:
             validating = self._validation_due()
             finished = progress.step == self.steps
             saving = finished or time.monotonic() >= self.checkpoint_due
-            if validating or saving or progress.step % STEPS_BETWEEN_LOGS == 0:
+            if validating or saving or self._watched_epoch_ends() or progress.step % STEPS_BETWEEN_LOGS == 0:
                 self._log(interval, rate, validating)
-                if saving or self._out_of_patience():
+                if saving or progress.stopped_early:
                     self._save()
                 interval = _Interval()
-            if self._out_of_patience():
+            if progress.stopped_early:
                 break
         if self.best_weights:
             self.learner.network.load_state_dict(self.best_weights)
@@ -111,8 +114,17 @@ class Trainer:
         )
         return after > before
 
-    def _out_of_patience(self) -> bool:
-        return 0 < self.recipe.train.patience <= self.progress.validations_since_best
+    def _watched_epoch_ends(self) -> bool:
+        train, cases = self.recipe.train, len(self.sampler.cases)
+        return train.stop_below > 0 and self.progress.step * train.batch % cases < train.batch
+
+    def _note_losses(self, mean: float, steps: int) -> None:
+        progress = self.progress
+        progress.epoch_loss += mean * steps
+        progress.epoch_steps += steps
+        if self._watched_epoch_ends():
+            progress.stopped_early = progress.epoch_loss / progress.epoch_steps < self.recipe.train.stop_below
+            progress.epoch_loss, progress.epoch_steps = 0.0, 0
 
     def _log(self, interval: _Interval, rate: float, validating: bool) -> None:
         loss = torch.stack(interval.losses).mean().item()  # the one place that waits for the device
@@ -124,6 +136,7 @@ class Trainer:
             )
         self.progress.seconds += seconds
         self.shown["loss"] = loss
+        self._note_losses(loss, len(interval.losses))
         line = {
             "step": self.progress.step,
             "loss": loss,
@@ -131,7 +144,7 @@ class Trainer:
             "samples_per_second": len(interval.losses) * self.recipe.train.batch / seconds,
             "data_wait_share": interval.waited / seconds,
         }
-        if validating and self.validate:
+        if (validating or self.progress.stopped_early) and self.validate:
             line["val_dice"] = self.shown["val Dice"] = self.validate()
             self._note_validation(line["val_dice"])
             self._enter_training_mode()
@@ -146,6 +159,7 @@ class Trainer:
             if self.recipe.train.keep == "best":
                 weights = self.learner.network.state_dict()
                 self.best_weights = {name: value.to("cpu", copy=True) for name, value in weights.items()}
+        progress.stopped_early |= 0 < self.recipe.train.patience <= progress.validations_since_best
 
     def _status(self) -> str:
         return "  ".join(f"{name} {value:.3f}" for name, value in self.shown.items())

@@ -7,6 +7,8 @@ from torch import nn
 
 from gliobench.recipe import Optimizer, Schedule
 
+POLYNOMIAL_POWER = 0.9
+
 
 def build_optimizer(network: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
     parameters = list(network.parameters())
@@ -27,13 +29,22 @@ def build_optimizer(network: nn.Module, settings: Optimizer) -> torch.optim.Opti
             use_gc=True,
         )
         return ranger
-    fused = not parameters[0].is_meta
-    return torch.optim.AdamW(parameters, lr=settings.lr, weight_decay=settings.weight_decay, fused=fused)
+    return torch.optim.Adam(
+        parameters,
+        lr=settings.lr,
+        weight_decay=settings.weight_decay,
+        decoupled_weight_decay=settings.name == "adamw",
+        amsgrad=settings.amsgrad,
+        fused=not parameters[0].is_meta,
+    )
 
 
 def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
     """The share of the full rate at `step`, counted from 0. No step has a rate of 0."""
     rising = (step + 1) / (schedule.warmup * steps) if schedule.warmup else 1.0
     past_hold = step / steps - schedule.hold
-    falling = (1 + math.cos(math.pi * past_hold / (1 - schedule.hold))) / 2 if past_hold > 0 else 1.0
+    fallen = past_hold / (1 - schedule.hold) if past_hold > 0 else 0.0
+    falling = (
+        (1 + math.cos(math.pi * fallen)) / 2 if schedule.decay == "cosine" else math.pow(1 - fallen, POLYNOMIAL_POWER)
+    )
     return min(rising, falling)

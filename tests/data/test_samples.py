@@ -45,6 +45,14 @@ def test_a_patch_larger_than_the_brain_holds_all_of_it(toy):
     assert all(source.sample(n).scans.count_nonzero() == brain for n in range(10))
 
 
+def test_patches_from_the_whole_volume_reach_beyond_the_brain(toy):
+    in_box, anywhere = (
+        sum(int(sampler(toy, patch=8, field=field).sample(n).scans.count_nonzero()) for n in range(200))
+        for field in ("brain", "volume")
+    )
+    assert anywhere < 0.8 * in_box
+
+
 def test_oversampling_finds_the_tumour(toy):
     always, seldom = (
         sum(bool(sampler(toy, patch=8, tumour_share=share).sample(n).tissues.any()) for n in range(40))

@@ -7,25 +7,26 @@ import pytest
 import torch
 
 import gliobench
-from gliobench import InputError
+from gliobench import Contract, InputError
 from gliobench.boxes import Window
 from gliobench.data.augmentation import normalise
 from gliobench.hardware import Hardware
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.segmenter import Predictor, segment
 from gliobench.inference.tiling import mirrored, one_pass, tile_starts, tiled
-from gliobench.models.contract import Contract, Network
 from gliobench.recipe import Post, Recipe
+from gliobench.registry import find_model
 from tests.support import load
 
 CPU = Hardware(torch.device("cpu"), "float32")
 
 
-class Pointwise(Network):
+class Pointwise(torch.nn.Module):
     """Each voxel's answer depends on that voxel alone, so any misplaced block shows."""
 
     def __init__(self, logits, head="regions"):
-        super().__init__(Contract(head, side_multiple=8))
+        super().__init__()
+        self.contract = Contract(head, side_multiple=8)
         self.logits = logits
 
     def forward(self, x):
@@ -58,6 +59,19 @@ def test_tiles_by_hand():
     assert tile_starts(128, 128, 0.5) == [0]
 
 
+def test_deepgliosegs_eight_blocks_lie_where_the_paper_puts_them():
+    recipe, corners = find_model("deepglioseg").recipe("paper").recipe, []
+
+    def note_corner(block):
+        corners.append(np.unravel_index(int(block.flatten()[0]), (155, 240, 240)))
+        return block
+
+    volume = torch.arange(155 * 240 * 240.0).view(1, 1, 155, 240, 240)  # each voxel holds its own position
+    covered = tiled(note_corner, volume, recipe.data.patch, recipe.infer.overlap)
+    assert corners == [(z, y, x) for z in (0, 27) for y in (0, 112) for x in (0, 112)]
+    torch.testing.assert_close(covered, volume, rtol=1e-6, atol=0)
+
+
 def test_mirroring_averages_all_eight_views():
     def mark_a_corner(scans):
         marked = torch.zeros_like(scans)
@@ -67,7 +81,9 @@ def test_mirroring_averages_all_eight_views():
     assert mirrored(mark_a_corner)(torch.zeros(1, 1, 2, 2, 2)).flatten().tolist() == [1 / 8] * 8
 
 
-@pytest.mark.parametrize("infer", [{}, {"tiled": True, "flips": True}])
+@pytest.mark.parametrize(
+    "infer", [{}, {"tiled": True, "flips": True}, {"tiled": True, "overlap": 0, "field": "volume"}]
+)
 def test_a_case_is_segmented_in_place(toy, infer):
     case = toy.cases["Toy_001"]
     _, t1ce, t2, flair = normalised(case)

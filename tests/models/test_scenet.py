@@ -3,9 +3,12 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-import gliobench
+from gliobench.cost import count
 from gliobench.models.layers import EvoNorm
 from gliobench.models.scenet import CSAM, SCER, SCENet
+from gliobench.registry import find_model
+
+SCENET = find_model("scenet")
 
 # By modules switched on: parameters and GMACs of the `paper` preset, then of `table4`.
 TABLE_3 = {
@@ -20,7 +23,7 @@ TABLE_3 = {
 
 
 def cost(**options):
-    counted = gliobench.profile("scenet", settings={f"model.{key}": value for key, value in options.items()})
+    counted = count(SCENET, SCENET.recipe("paper", {"model": options}).recipe)
     return counted.params, round(counted.macs / 1e9, 3)
 
 
@@ -34,6 +37,15 @@ def test_a_large_kernel_costs_what_the_papers_table_4_says():
     assert cost(scer_convs=1, scer_kernel=7)[1] - cost()[1] == pytest.approx(2763.476 - 1537.095, abs=0.002)
 
 
+def test_csam_in_the_bottleneck_adds_two_modules():
+    assert cost(bottleneck_csam=True)[0] - cost()[0] == 2 * (768 * 768 * 27 + 768 + 2 * 343 + 1)
+
+
+def test_the_shufflenet_branch_has_two_pointwise_convolutions_and_a_depthwise_one():
+    branches = sum(2 * (2 * c * c + 27 * c + 3 * 2 * c) for c in (24, 48, 96, 192, 384))
+    assert cost(scer_branch="shufflenet")[0] == cost(scer=False)[0] + branches
+
+
 def test_evonorm_can_be_switched_off():
     kinds = {type(module) for module in SCENet(16, 2, evonorm=False).modules()}
     assert EvoNorm not in kinds
@@ -41,7 +53,7 @@ def test_evonorm_can_be_switched_off():
 
 
 def test_scer_is_equation_1():
-    block, x = SCER(16, convs=3, kernel=3, norm=EvoNorm), torch.randn(2, 16, 4, 5, 6)
+    block, x = SCER(nn.Conv3d(8, 8, 3, padding=1)), torch.randn(2, 16, 4, 5, 6)
     torch.testing.assert_close(block(x), F.channel_shuffle(torch.cat([x[:, :8], block.branch(x[:, 8:])], 1), 2))
 
 

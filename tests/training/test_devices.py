@@ -9,6 +9,7 @@ import gliobench
 from gliobench.data.sampling import Sampler
 from gliobench.hardware import Hardware, fastest_precision
 from gliobench.inference.segmenter import Predictor
+from gliobench.models.building import build
 from gliobench.registry import MODELS, find_model
 from gliobench.training.learner import Learner
 from tests.support import needs_cuda
@@ -41,17 +42,23 @@ def learn_on_meta(toy, network, recipe, steps):
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_a_step_and_a_prediction_stay_on_the_device(toy, model):
     recipe = model.recipe("toy", EVERYTHING_ON).recipe
-    network = model.build(recipe.model)
+    network = build(model, recipe)
     assert learn_on_meta(toy, network, recipe, steps=1)[0].is_meta
     with OneDevice(), torch.no_grad():
         assert Predictor(network, recipe, META).probabilities(toy.cases["Toy_000"]).is_meta
+
+
+def test_deepgliosegs_loss_stays_on_the_device(toy):
+    model = find_model("deepglioseg")
+    recipe = model.recipe("paper", {"data.patch": 16, "train.pieces": 2}).recipe
+    assert learn_on_meta(toy, build(model, recipe), recipe, steps=1)[0].is_meta
 
 
 def test_ranger_tiles_and_flips_stay_on_the_device(toy):
     model = find_model("unet3d")
     settings = {"optimizer.name": "ranger", "model.levels": 2, "infer.tiled": True, "infer.flips": True}
     recipe = model.recipe("toy", EVERYTHING_ON | settings).recipe
-    network = model.build(recipe.model)
+    network = build(model, recipe)
     assert learn_on_meta(toy, network, recipe, steps=7)[-1].is_meta  # past rectification and a lookahead
     with OneDevice(), torch.no_grad():
         assert Predictor(network, recipe, META).probabilities(toy.cases["Toy_000"]).is_meta
@@ -63,7 +70,7 @@ def test_ranger_tiles_and_flips_stay_on_the_device(toy):
 def test_a_stray_tensor_and_a_host_sync_are_caught(toy, fault, message):
     model = find_model("unet3d")
     recipe = model.recipe("toy").recipe
-    network = model.build(recipe.model)
+    network = build(model, recipe)
     network.register_forward_hook(lambda _, __, output: fault(output))
     with pytest.raises((AssertionError, RuntimeError), match=message):
         learn_on_meta(toy, network, recipe, steps=1)

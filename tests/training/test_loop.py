@@ -93,6 +93,21 @@ def test_the_best_weights_are_kept_and_patience_ends_the_run(train, monkeypatch)
     assert result.weights_digest == two_steps.result.weights_digest
 
 
+def test_a_low_epoch_loss_ends_the_run(train):
+    assert train("never", **{"train.stop_below": 1e-3}).result.steps == 9
+    stopped = train("soon", **{"train.stop_below": 100, "train.batch": 1}).result
+    assert stopped.steps == stopped.cases.train
+
+
+def test_a_batch_in_pieces_is_the_same_batch(train):
+    settings = {"augment.noise.p": 0, "train.precision": "float32", "train.steps": 3}
+    train("whole", **settings)
+    train("pieces", **settings, **{"train.pieces": 2})
+    assert [line["loss"] for line in logged("pieces")] == pytest.approx(
+        [line["loss"] for line in logged("whole")], rel=1e-3
+    )
+
+
 def test_validation_dice_is_what_scoring_the_val_part_gives(train, cohort):
     run = train("run", **{"train.steps": 20})
     (case,) = [line.split(",")[0] for line in Path("run/split.csv").read_text().splitlines() if line.endswith(",val")]

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from gliobench.models.heads import HEADS
 from gliobench.recipe import Loss, Optimizer, Schedule
+from gliobench.registry import find_model
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer, rate_factor
 
@@ -30,10 +31,47 @@ def test_the_loss_agrees_with_monai(squared):
     )
 
 
+def test_deepgliosegs_loss_by_hand():
+    settings = find_model("deepglioseg").recipe("paper").recipe.loss
+    # Two samples of four voxels: four background, two oedema, one each of necrosis and enhancing; p = 1/4 throughout.
+    tissues = torch.tensor([[0, 0, 0, 0], [2, 2, 1, 3]], dtype=torch.uint8).view(2, 1, 1, 4)
+
+    def loss(**changes):
+        return segmentation_loss(
+            torch.zeros(2, 4, 1, 1, 4), tissues, HEADS["labels"], settings.model_copy(update=changes)
+        )
+
+    weighted_truth = 0.1 * 4 + 2 * 1 + 1 * 2 + 2 * 1
+    assert loss() == pytest.approx(1 - 2 * weighted_truth / 4 / (5.1 * 2 + weighted_truth), abs=1e-5)
+    assert loss(weights=()) == pytest.approx(1 - 2 * 2 / (8 + 8), abs=1e-5)
+    # Background, WT, TC and ET have 4, 4, 2 and 1 voxels, and p = 1/4, 3/4, 1/2 and 1/4.
+    overlap, size = 0.1 * 1 + 3 + 2 * 1 + 2 * 0.25, 0.1 * 6 + 10 + 2 * 6 + 2 * 3
+    assert loss(nested=True, weights=(0.1, 1, 2, 2)) == pytest.approx(1 - 2 * overlap / size, abs=1e-5)
+
+
+def test_transbts_sums_dice_over_the_tumour_labels():
+    torch.manual_seed(0)
+    logits, tissues = torch.randn(2, 4, 5, 6, 7), torch.randint(4, (2, 5, 6, 7))
+    theirs = DiceLoss(include_background=False, softmax=True, to_onehot_y=True, batch=True, reduction="sum")
+    settings = find_model("transbts").recipe("paper").recipe.loss
+    torch.testing.assert_close(
+        segmentation_loss(logits, tissues.byte(), HEADS["labels"], settings), theirs(logits, tissues[:, None])
+    )
+
+
+@pytest.mark.parametrize(("name", "expected"), [("adamw", 1 - 0.1 * 0.5), ("adam", 1 - 0.1)])
+def test_weight_decay_is_decoupled_or_a_penalty(name, expected):
+    layer = nn.Linear(1, 1, bias=False)
+    nn.init.ones_(layer.weight).grad = torch.zeros(1, 1)
+    build_optimizer(layer, Optimizer(name=name, lr=0.1, weight_decay=0.5)).step()
+    assert layer.weight.item() == pytest.approx(expected)
+
+
 def test_the_schedule_by_hand():
     rates = [rate_factor(Schedule(warmup=0.25, hold=0.5), step, 8) for step in range(8)]
     assert rates == pytest.approx([0.5, 1, 1, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
     assert rate_factor(Schedule(hold=1), 7, 8) == 1
+    assert rate_factor(Schedule(decay="polynomial"), 6, 8) == pytest.approx(0.25**0.9)
 
 
 def test_ranger_is_radam_with_lookahead_and_centred_gradients():

@@ -1,0 +1,19 @@
+"""Swin UNETR: Hatamizadeh et al., BrainLes 2021, from MONAI."""
+
+from typing import Annotated
+
+import torch
+from monai.networks.nets.swin_unetr import SwinUNETR
+from pydantic import Field
+from torch import nn
+
+from gliobench.contract import Contract
+from gliobench.labels import MODALITIES, REGIONS
+
+
+def build(
+    width: Annotated[int, Field(gt=0, le=192, multiple_of=12)] = 48, window: Annotated[int, Field(ge=2, le=8)] = 7
+) -> nn.Module:
+    with torch.device("cpu"):  # its constructor reads tensors' values, which the meta device has not
+        network = SwinUNETR(len(MODALITIES), len(REGIONS), feature_size=width, window_size=window)
+    return Contract(side_multiple=32).bind(network)

@@ -1,0 +1,120 @@
+"""Making a model's network, and holding it to its contract before any data is read."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gliobench.contract import Contract
+from gliobench.errors import InputError
+from gliobench.factories import explain
+from gliobench.labels import MODALITIES
+from gliobench.models.heads import HEADS, Head
+from gliobench.recipe import Recipe
+from gliobench.registry import Model
+
+T = TypeVar("T")
+
+_DECLARE = "network.contract = gliobench.Contract"
+
+
+def build(model: Model, recipe: Recipe) -> nn.Module:
+    try:
+        network = model.factory.call(recipe.model, recipe.data.patch)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Building {model.name} with {recipe.model} failed.\n{explain(error)}") from error
+    if not isinstance(network, nn.Module):
+        raise InputError(f"{model.name} returned {type(network).__name__}. It must return a torch.nn.Module.")
+    return network
+
+
+def contract_of(network: nn.Module) -> Contract:
+    contract = getattr(network, "contract", Contract())
+    if not isinstance(contract, Contract) or contract.head not in HEADS or contract.side_multiple < 1:
+        raise InputError(f'The network\'s contract is {contract!r}. Write {_DECLARE}("regions" or "labels", 16).')
+    return contract
+
+
+def head_of(network: nn.Module) -> Head:
+    return HEADS[contract_of(network).head]
+
+
+def rehearse(model: Model, recipe: Recipe, act: Callable[[nn.Module, torch.device], T]) -> T:
+    """`act` on a new network without computing anything or, if the network needs real values, on the CPU."""
+
+    def attempt(device: torch.device) -> T:
+        with device:
+            network = build(model, recipe)
+        return act(network.to(device), device)
+
+    try:
+        return attempt(torch.device("meta"))
+    except Exception:
+        if model.source_digest is None:  # ours all run on the meta device, so the fault is real
+            raise
+    return attempt(torch.device("cpu"))
+
+
+def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
+    """Raise an error that says how, if the network would not work under `recipe`."""
+
+    def check(network: nn.Module, device: torch.device) -> None:
+        contract, patch = contract_of(network), recipe.data.patch
+        if contract.size not in (None, patch):
+            raise InputError(f"{model.name} takes only {contract.size}, but data.patch is {list(patch)}.")
+        if training and not any(parameter.requires_grad for parameter in network.parameters()):
+            raise InputError(f"{model.name} has no parameters to train.")
+        fits = contract.size or not any(side % contract.side_multiple for side in patch)
+        advice = "" if fits else f"Set data.patch to sides that are multiples of {contract.side_multiple}."
+        _try(model, network.train(training), (recipe.train.piece, *patch), device, advice)
+        if not (recipe.infer.tiled or contract.size):
+            sides = [count * contract.side_multiple for count in (2, 3, 2)]
+            advice = f"Say what it takes with {_DECLARE}(side_multiple=...) or (size=...)."
+            _try(model, network.eval(), (1, *sides), device, advice)
+        if training:
+            _check_loss(recipe, contract)
+
+    rehearse(model, recipe, check)
+
+
+def _try(model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str) -> None:
+    batch, *sides = shape
+    scans = torch.zeros(batch, len(MODALITIES), *sides, device=device)
+    fault = _fault(network, scans)
+    if fault:
+        raise InputError(f"Given scans of shape {tuple(scans.shape)}, {model.name} {fault}\n{advice}".rstrip())
+
+
+def _fault(network: nn.Module, scans: Tensor) -> str | None:
+    head = contract_of(network).head
+    expected = (len(scans), len(HEADS[head].channels), *scans.shape[2:])
+    try:
+        logits = network(scans)
+    except Exception as error:
+        return f"fails with {explain(error)}"
+    if not isinstance(logits, Tensor):
+        return f"returns a {type(logits).__name__}. It must return one tensor of logits."
+    if logits.shape != expected:
+        hint = (
+            f' For four disjoint labels, write {_DECLARE}("labels").'
+            if logits.shape[1:2] == (4,) != expected[1:2]
+            else ""
+        )
+        return f"returns shape {tuple(logits.shape)}, where the head '{head}' needs {expected}.{hint}"
+    if logits.grad_fn is not None and logits.grad_fn.name().startswith(("Sigmoid", "Softmax")):
+        return "returns probabilities. It must return logits: remove the last sigmoid or softmax."
+    return None
+
+
+def _check_loss(recipe: Recipe, contract: Contract) -> None:
+    loss, channels = recipe.loss, len(HEADS[contract.head].channels)
+    if loss.nested and contract.head != "labels":
+        raise InputError("loss.nested is for a network with the head 'labels'; this one's regions are nested already.")
+    if loss.weights and len(loss.weights) != channels:
+        raise InputError(
+            f"loss.weights has {len(loss.weights)} entries, but the head '{contract.head}' has {channels} channels.\n"
+            "Give one weight for each, or loss.weights=[] for equal weights."
+        )

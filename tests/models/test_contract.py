@@ -1,0 +1,143 @@
+"""Registering a model is what tests it."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+import gliobench
+from gliobench.cost import count
+from gliobench.hardware import Hardware
+from gliobench.inference.segmenter import Predictor
+from gliobench.models.building import build, check_contract, head_of
+from gliobench.models.weights import load_weights, save_weights
+from gliobench.registry import MODELS, find_model, with_variants
+
+CPU = torch.device("cpu")
+# Parameters and GMACs for one 4x128x128x128 input. SCENet's ablations are in its own tests.
+EXACT = {
+    "scenet": (102_237_831, 1286.537),
+    "scenet-plain": (56_394_963, 899.250),
+    "scenet-scer": (88_227_747, 1278.399),
+    "scenet-csam": (57_719_991, 900.895),
+    "scenet-aspp": (69_080_019, 905.743),
+    "scenet-scer-csam": (89_552_775, 1280.044),
+    "scenet-scer-aspp": (100_912_803, 1284.891),
+    "scenet-table4": (143_446_191, 1544.062),
+    "deepglioseg": (6_323_108, 55.147),
+    "deepglioseg-baseline": (6_323_108, 55.147),
+    "deepglioseg-epc": (6_323_108, 55.147),
+    "deepglioseg-dpc": (6_323_108, 55.147),
+    "deepglioseg-cnn": (4_019_588, 36.163),
+    "deepglioseg-epc-cnn": (5_557_588, 48.306),
+    "deepglioseg-dpc-cnn": (4_785_108, 43.004),
+    "deepglioseg-transformer": (6_202_276, 46.632),
+    "deepglioseg-no-position": (4_881_316, 55.147),
+    "deepglioseg-pooling": (5_847_268, 53.201),
+    "deepglioseg-channel-tokens": (1_415_651_780, 113.091),
+}
+# Of MONAI's networks and of the authors' own code.
+REFERENCE = {
+    "attention-unet": (5_910_443, 100.8),
+    "attention-unet-wide": (23_628_611, 395.7),
+    "unetr": (102_468_147, 183.6),
+    "transbts": (32_987_588, 325.4),
+    "vt-unet": (20_757_084, 163.5),
+    "vt-unet-s": (11_794_428, 99.8),
+    "vt-unet-t": (5_386_908, 51.3),
+    "segresnet": (4_702_227, 148.0),
+    "segresnet-wide": (18_798_627, 584.6),
+    "swin-unetr": (62_191_941, 771.6),
+    "dynunet": (31_192_035, 482.7),
+    "mednext": (5_551_043, 127.5),
+    "mednext-b": (10_510_979, 165.7),
+    "mednext-m": (17_533_635, 242.6),
+    "mednext-l": (61_726_883, 492.4),
+}
+# Variants that only change a size are covered by their counts.
+RUNNABLE = [
+    name for name in with_variants(MODELS) if not name.startswith(("vt-unet-", "mednext-")) and "wide" not in name
+]
+
+
+def counted(name):
+    model = find_model(name)
+    cost = count(model, model.recipe().recipe)
+    return cost.params, cost.macs / 1e9
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_exact_counts(name):
+    params, gmacs = counted(name)
+    assert (params, round(gmacs, 3)) == EXACT[name]
+
+
+def test_counts_of_the_3d_unet():
+    assert counted("unet3d") == (19_076_387, pytest.approx(1959.4, abs=0.05))
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+def test_counts_are_within_one_percent_of_the_reference(name):
+    assert counted(name) == pytest.approx(REFERENCE[name], rel=0.01)
+
+
+def test_every_model_has_counts_to_meet():
+    assert MODELS.keys() <= {*EXACT, *REFERENCE, "unet3d"}
+
+
+@pytest.mark.parametrize(("name", "recipe"), [(name, each) for name in MODELS for each in MODELS[name].recipe_tables()])
+def test_every_recipe_fits_its_model(name, recipe):
+    model = MODELS[name]
+    chosen = model.recipe(recipe).recipe
+    check_contract(model, chosen)
+    if recipe == "common":
+        with torch.device("meta"):
+            assert len(head_of(build(model, chosen)).channels) == 3
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_the_contract(name):
+    torch.manual_seed(0)
+    model = find_model(name)
+    recipe = model.recipe("toy").recipe
+    exact, mixed = Hardware(CPU, "float32"), Hardware(CPU, "bfloat16")
+    network = exact.place(build(model, recipe))
+    scans = torch.randn(2, 4, *recipe.data.patch).contiguous(memory_format=torch.channels_last_3d)
+
+    logits = network(scans)
+    assert logits.shape == (2, len(head_of(network).channels), *recipe.data.patch)
+    (logits * torch.randn_like(logits)).mean().backward()
+    trained = {key: each.grad for key, each in network.named_parameters() if each.requires_grad}
+    assert [key for key, gradient in trained.items() if gradient is None or not gradient.isfinite().all()] == []
+
+    with torch.no_grad():
+        probabilities = Predictor(network.eval(), recipe, exact).forward(scans)
+        assert torch.equal(Predictor(network, recipe, exact).forward(scans), probabilities)
+        error = (Predictor(network, recipe, mixed).forward(scans) - probabilities).abs()
+        assert 0 < error.mean() < 0.01
+        save_weights(network, Path("weights.safetensors"))
+        loaded = exact.place(build(model, recipe)).eval()
+        load_weights(loaded, Path("weights.safetensors"))
+        assert torch.equal(Predictor(loaded, recipe, exact).forward(scans), probabilities)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fvcores_modules_add_up_to_our_total(name, monkeypatch):
+    monkeypatch.setattr("gliobench.profiling.TIMING_SECONDS", 0)
+    cost = gliobench.profile(name, recipe="toy", device="cpu")
+    assert sum(each.macs for each in cost.modules) == pytest.approx(cost.macs_per_patch, rel=1e-3)
+    assert sum(each.params for each in cost.modules) == cost.params
+    assert cost.measured.latency_ms > 0
+
+
+def test_a_case_costs_what_its_tiles_and_flips_do():
+    cost = gliobench.profile("deepglioseg", counts_only=True)
+    assert (cost.passes_per_case, cost.macs_per_case) == (64, 64 * cost.macs)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("scenet", 0.001), ("mednext", 0.025)])
+def test_published_costs_stand_beside_ours(name, tolerance):
+    published = gliobench.profile(name, recipe="common", counts_only=True).published
+    assert len(published) >= 3
+    for each in published:
+        assert (each.our_params, each.our_macs) == pytest.approx((each.params, each.macs), rel=tolerance)
