@@ -1,7 +1,7 @@
 """Glioma segmentation on BraTS, from the raw download to a number that can be trusted.
 
-Each verb of the command line is a function here. They
- are imported on first use, so that scoring never pays for torch.
+Each verb of the command line is a function here, `import` being `import_scores`. They are imported on first
+use, so that scoring never pays for torch.
 """
 
 from importlib import import_module
@@ -15,30 +15,51 @@ if TYPE_CHECKING:
     from gliobench.data.cohort import prepare
     from gliobench.evaluation import evaluate
     from gliobench.inference.folders import predict
+    from gliobench.portal.checking import check
+    from gliobench.portal.importing import import_scores
+    from gliobench.portal.submission import submit
     from gliobench.profiling import profile
     from gliobench.results.leaderboard import leaderboard
     from gliobench.runner import run
+    from gliobench.scoring.arrays import score_arrays
     from gliobench.scoring.folders import score
 
     list = catalogue
 
 # `list` is left out so that a star import does not hide the builtin.
-__all__ = ["Contract", "InputError", "evaluate", "leaderboard", "predict", "prepare", "profile", "run", "score"]
+__all__ = [
+    "Contract",
+    "InputError",
+    "check",
+    "evaluate",
+    "import_scores",
+    "leaderboard",
+    "predict",
+    "prepare",
+    "profile",
+    "run",
+    "score",
+    "score_arrays",
+    "submit",
+]
 
-_VERBS = {
-    "evaluate": ("evaluation", "evaluate"),
-    "leaderboard": ("results.leaderboard", "leaderboard"),
-    "list": ("catalogue", "catalogue"),
-    "predict": ("inference.folders", "predict"),
-    "prepare": ("data.cohort", "prepare"),
-    "profile": ("profiling", "profile"),
-    "run": ("runner", "run"),
-    "score": ("scoring.folders", "score"),
+_MODULES = {
+    "list": "catalogue",
+    "check": "portal.checking",
+    "evaluate": "evaluation",
+    "import_scores": "portal.importing",
+    "leaderboard": "results.leaderboard",
+    "predict": "inference.folders",
+    "prepare": "data.cohort",
+    "profile": "profiling",
+    "run": "runner",
+    "score": "scoring.folders",
+    "score_arrays": "scoring.arrays",
+    "submit": "portal.submission",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _VERBS:
+    if name not in _MODULES:
         raise AttributeError(f"module 'gliobench' has no attribute {name!r}")
-    module, function = _VERBS[name]
-    return getattr(import_module(f"gliobench.{module}"), function)
+    return getattr(import_module(f"gliobench.{_MODULES[name]}"), "catalogue" if name == "list" else name)

@@ -14,6 +14,7 @@ from gliobench.labels import CONVENTIONS
 from gliobench.results.environment import describe_environment
 from gliobench.results.folder import RunFolder
 from gliobench.results.record import Plan, Result
+from gliobench.scoring.metrics import Rules
 from gliobench.scoring.pairs import compare_pairs, scores_of
 from gliobench.scoring.protocols import find_protocol
 
@@ -40,7 +41,7 @@ def assess(plan: Plan, trained: Trained, cases: Sequence[Prepared], folder: RunF
 
     predicted = time.perf_counter()
     pairs = {each.case.id: (path, each.case.label) for each, path in wanted if each.case.label}
-    scores = scores_of(compare_pairs(pairs, (convention, convention), protocol, jobs), protocol)
+    scores = scores_of(compare_pairs(pairs, (convention, convention), Rules(protocol), jobs), protocol)
     write_whole(folder.cases_file, scores.to_csv())
 
     seconds = trained.seconds | {"predict": predicted - started, "score": time.perf_counter() - predicted}

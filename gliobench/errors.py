@@ -32,6 +32,6 @@ def abridged(items: Sequence[str], separator: str = ", ", most: int = 8) -> str:
     return separator.join([*items[:most], *more])
 
 
-def bulleted(problems: Sequence[str]) -> str:
+def bulleted(problems: Sequence[str], most: int = 8) -> str:
     """The first few problems, each on an indented line of its own."""
-    return "\n  " + abridged([problem.replace("\n", "\n  ") for problem in problems], "\n  ") + "\n"
+    return "\n  " + abridged([problem.replace("\n", "\n  ") for problem in problems], "\n  ", most) + "\n"

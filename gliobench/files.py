@@ -7,20 +7,20 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+
+from gliobench.archives import Readable
 
 PathLike = str | os.PathLike[str]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole and on the disk."""
+def drafting(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole and on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
+        yield draft
+        with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
@@ -28,11 +28,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_whole(path: Path, content: bytes | str) -> None:
-    with replacing(path) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+    with drafting(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Readable) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -146,11 +146,13 @@ def by_module(network: nn.Module, scans: torch.Tensor) -> list[Counted]:
         analysis = FlopCountAnalysis(network, scans).clear_op_handles()
         analysis.set_op_handle(**handles, **{"aten::scaled_dot_product_attention": _attention_macs})
         macs = analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False).by_module()
-    rows = [
-        Counted(name=name, params=sum(each.numel() for each in part.parameters()), macs=int(macs[name]))
-        for name, part in _parts(network)
-    ]
-    return [row for row in rows if row.params or row.macs]
+    rows, listed = [], set[nn.Parameter]()
+    for name, part in _parts(network):
+        parameters = set(part.parameters())
+        if parameters - listed or (macs[name] and not parameters):  # some networks hold a module under two names
+            rows.append(Counted(name=name, params=sum(each.numel() for each in parameters), macs=int(macs[name])))
+        listed |= parameters
+    return rows
 
 
 def _parts(network: nn.Module) -> list[tuple[str, nn.Module]]:

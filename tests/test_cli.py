@@ -16,7 +16,7 @@ SETS = [f"--set={key}={value}" for key, value in BRIEF.items()]
 
 
 def test_every_verb_is_also_a_function():
-    assert all(callable(getattr(gliobench, verb)) for verb in VERBS)
+    assert all(callable(getattr(gliobench, verb.replace("import", "import_scores"))) for verb in VERBS)
 
 
 def test_the_verbs_in_turn(capsys, phantoms, monkeypatch):
@@ -29,7 +29,7 @@ def test_the_verbs_in_turn(capsys, phantoms, monkeypatch):
     assert "fold 0" in printed.err
     assert "Training 1/4" in printed.err
     assert "\x1b" not in printed.out + printed.err
-    table = printed.out[printed.out.index("Region") :]
+    table = printed.out[printed.out.index("Mean") :]
     assert "Enhancing tumour" in table
 
     main(["predict", "run", "run", "--data", str(phantoms), "--out", "maps"])
@@ -71,6 +71,10 @@ def test_profile_prints_json(capsys):
         ("score . . --protocol brats2012", "Unknown protocol"),
         ("predict nowhere --out maps", "not a run folder"),
         ("leaderboard nowhere", "not a run folder"),
+        ("submit nowhere toy --out a.zip", "Unknown edition 'toy'"),
+        ("submit nowhere brats2021 --out a.zip", "nowhere does not exist"),
+        ("check brats2021 --zip a.zip", "a.zip does not exist"),
+        ("import nowhere a.csv", "not a run folder"),
         ("list model", "Did you mean 'models'?"),
     ],
 )

@@ -7,7 +7,9 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
+from gliobench.cli.check import check
 from gliobench.cli.evaluate import evaluate
+from gliobench.cli.importing import import_scores
 from gliobench.cli.leaderboard import leaderboard
 from gliobench.cli.listing import listing
 from gliobench.cli.predict import predict
@@ -15,6 +17,7 @@ from gliobench.cli.prepare import prepare
 from gliobench.cli.profile import profile
 from gliobench.cli.run import run
 from gliobench.cli.score import score
+from gliobench.cli.submit import submit
 from gliobench.errors import InputError
 
 INTERRUPTED = 130
@@ -33,6 +36,9 @@ VERBS: dict[str, Callable[..., None]] = {
     "predict": predict,
     "evaluate": evaluate,
     "score": score,
+    "submit": submit,
+    "check": check,
+    "import": import_scores,
     "profile": profile,
     "leaderboard": leaderboard,
     "list": listing,

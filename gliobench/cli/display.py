@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from gliobench.scoring.table import Scores
 
 _PIPED_WIDTH = 1000
-_METRIC_TITLES = {"hd95": "HD95 (mm)"}
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = False) -> None:
@@ -40,19 +39,19 @@ def print_run(run: "Run") -> None:
 
 
 def print_scores(scores: "Scores") -> None:
-    from gliobench.scoring.table import METRICS, format_score, mean_dice
+    from gliobench.scoring.table import METRIC_TITLES, format_mean, mean_dice
 
     summary, count = scores.summary, len(scores.cases)
-
-    def cell(column: str) -> str:
-        covered = f" ({summary[column].cases})" if 0 < summary[column].cases < count else ""
-        return format_score(column, summary[column].mean) + covered
-
-    print_table(
-        ["Region", *(_METRIC_TITLES.get(metric, metric.title()) for metric in METRICS)],
-        ([title, *(cell(f"{metric}_{region}") for metric in METRICS)] for region, title in REGION_TITLES.items()),
-        numeric=True,
+    rows = (
+        [
+            METRIC_TITLES[metric] + " (mm)" * metric.endswith("hd95"),
+            *(format_mean(column := f"{metric}_{region}", summary[column], count) for region in REGION_TITLES),
+        ]
+        for metric in scores.metrics
     )
-    print(f"\nMean Dice {mean_dice(summary):.4f} over {count:,} case{'s' * (count != 1)}, protocol {scores.protocol}.")
-    if any(0 < mean.cases < count for mean in summary.values()):
-        print("(n): a mean over the n cases where that score is defined.")
+    print_table(["Mean", *REGION_TITLES.values()], rows, numeric=True)
+    overall, penalised = mean_dice(summary), any(each.penalised for each in summary.values())
+    print(
+        f"\nProtocol {scores.protocol}, {count:,} case{'s' * (count != 1)}{', none penalised' * (not penalised)}."
+        + ("" if overall is None else f" Mean Dice {overall:.4f}.")
+    )

@@ -23,6 +23,11 @@ Settings = Annotated[
 Data = Annotated[Path | None, Parameter(help="The folder of scans. Default: `$GLIOBENCH_DATA`, then `./data`.")]
 Cache = Annotated[Path | None, Parameter(help="Default: `$GLIOBENCH_CACHE`, then `./cache`.")]
 Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when there is one.")]
+Edition = Annotated[str, Parameter(help="`brats2019`, `brats2020`, `brats2021` or `brats2023`.")]
+Labels = Annotated[
+    str | None,
+    Parameter(help="`brats` (1, 2, 4), `brats2023` (1, 2, 3) or `nnunet` (2, 1, 3), where the files leave it open."),
+]
 Jobs = Annotated[int | None, Parameter(help="Cases read at once. Default: one per core.")]
 Partial = Annotated[bool, Parameter(help="Accept a data set with cases missing; results are marked not comparable.")]
 

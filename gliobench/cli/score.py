@@ -10,9 +10,10 @@ def score(
     truth: Path,
     /,
     *,
-    protocol: str = "brats2021",
-    pred_labels: str | None = None,
-    truth_labels: str | None = None,
+    protocol: options.Edition = "brats2021",
+    pred_labels: options.Labels = None,
+    truth_labels: options.Labels = None,
+    nsd: float | None = None,
     csv: Path | None = None,
     jobs: options.Jobs = None,
     assume_aligned: bool = False,
@@ -21,11 +22,9 @@ def score(
     """Score label maps as the BraTS organisers do.
 
     Args:
-        predictions: A folder of label maps, or one file.
+        predictions: A folder or zip of label maps, or one file.
         truth: The reference maps: a flat folder, a BraTS tree, or one file.
-        protocol: `brats2019`, `brats2020` or `brats2021`.
-        pred_labels: `brats` (1, 2, 4), `brats2023` (1, 2, 3) or `nnunet` (2, 1, 3), where the files leave it open.
-        truth_labels: The same, for the reference maps.
+        nsd: Add the normalised surface Dice, at this tolerance in millimetres.
         csv: Write a row per case to this file.
         assume_aligned: The voxels line up, even though the headers disagree.
         partial: Score the cases that are on both sides. Otherwise any other case is an error.
@@ -36,6 +35,7 @@ def score(
         protocol=protocol,
         pred_labels=pred_labels,
         truth_labels=truth_labels,
+        nsd=nsd,
         csv=csv,
         jobs=jobs,
         assume_aligned=assume_aligned,

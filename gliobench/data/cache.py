@@ -19,11 +19,11 @@ from safetensors.numpy import save
 from gliobench.boxes import NOWHERE, Array, Box, Window, bounding_box
 from gliobench.data.discovery import Case
 from gliobench.data.intensities import Scaling, scalings
-from gliobench.data.labelmaps import whole_labels
+from gliobench.data.labelmaps import tumour_of, values_in
 from gliobench.data.nifti import Geometry, Volume, read_volume
 from gliobench.errors import InputError, bulleted
 from gliobench.files import PathLike, digest, write_whole
-from gliobench.labels import HIGHEST_LABEL, MODALITIES
+from gliobench.labels import MODALITIES
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
 from gliobench.recipe import Extent, Normalisation
@@ -132,9 +132,7 @@ def _pack(case: Case, sources: str) -> tuple[dict[str, Array], Summary]:
 
     tumour, labels = NOWHERE, np.zeros(NOWHERE.shape, np.uint8)
     if case.label:
-        labels = _aligned(read_volume(case.label), volumes[0])
-        tumour = bounding_box(labels)
-        labels = np.ascontiguousarray(whole_labels(labels[tumour.slices], case.label))
+        tumour, labels = tumour_of(_aligned(read_volume(case.label), volumes[0]), str(case.label))
 
     arrays = {
         "voxels": np.stack(columns, axis=1),
@@ -149,7 +147,7 @@ def _pack(case: Case, sources: str) -> tuple[dict[str, Array], Summary]:
         brain=brain,
         tumour=tumour,
         scalings={name: [each[name] for each in statistics] for name in statistics[0]},
-        label_values={value for value in range(1, HIGHEST_LABEL + 1) if (labels == value).any()},
+        label_values=values_in(labels),
         scans_digest=_digest(brain, arrays["mask"], arrays["voxels"]),
         label_digest=_digest(tumour, labels),
     )
@@ -159,8 +157,8 @@ def _aligned(volume: Volume, first: Volume) -> Array:
     voxels = volume.on_grid(first.geometry)
     if voxels is None:
         raise InputError(
-            f"{volume.path} is not on the grid of its T1 scan. Register it, or restore its header.\n"
-            f"  {first.path.name}: {first.geometry}\n  {volume.path.name}: {volume.geometry}"
+            f"{volume.source} is not on the grid of its T1 scan. Register it, or restore its header.\n"
+            f"  It has:    {volume.geometry}\n  Expected:  {first.geometry}"
         )
     return first.geometry.to_brats_axes(voxels)
 

@@ -124,7 +124,7 @@ def _select(task: Task, folder: Path, partial: bool) -> tuple[list[Case], int]:
     return cases, expected - len(cases)
 
 
-def _listed_members(task: Task, listed: list[str], found: dict[str, Found], folder: Path) -> list[Found]:
+def _listed_members(task: Task, listed: list[str], found: dict[str, Found[Path]], folder: Path) -> list[Found[Path]]:
     """Those of `found` that the task lists, under their official spelling."""
     members = [replace(found[case.lower()], id=case) for case in listed if case.lower() in found]
     if not members:

@@ -1,41 +1,52 @@
 """Label maps: checking their values, and settling what those values mean."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from gliobench.boxes import Array
-from gliobench.data.nifti import Geometry, Volume, write_volume
+from gliobench.boxes import Array, Box, bounding_box
+from gliobench.data.nifti import Geometry, Volume, encode_volume
 from gliobench.errors import InputError, abridged
 from gliobench.labels import CONVENTIONS, HIGHEST_LABEL, Convention
 from gliobench.roster import convention_of
 
 _SIGNATURE = "gliobench labels="
 
+STATE_PREDICTIONS = "Say which they use with --pred-labels."
 
-def whole_labels(voxels: Array, path: Path) -> Array:
+
+def whole_labels(voxels: Array, source: str) -> Array:
     """`voxels` as uint8, if each is a label in some convention."""
     if not voxels.size:
         return voxels.astype(np.uint8)
     low, high = voxels.min(), voxels.max()
     if np.isnan(high):
-        raise InputError(f"{path} holds NaN. Expected labels from 0 to {HIGHEST_LABEL}.")
+        raise InputError(f"{source} holds NaN. Expected labels from 0 to {HIGHEST_LABEL}.")
     if low < 0 or high > HIGHEST_LABEL:
-        raise InputError(f"{path} holds values from {low} to {high}. Expected labels from 0 to {HIGHEST_LABEL}.")
+        raise InputError(f"{source} holds values from {low} to {high}. Expected labels from 0 to {HIGHEST_LABEL}.")
     labels = voxels.astype(np.uint8, copy=False)
     if voxels.dtype.kind == "f" and not np.array_equal(labels, voxels):
-        raise InputError(f"{path} holds fractions, as probabilities do. Expected whole-number labels.")
+        raise InputError(f"{source} holds fractions, as probabilities do. Expected whole-number labels.")
     return labels
 
 
-def write_label_map(path: Path, tissues: Array, geometry: Geometry, convention: Convention) -> None:
-    """Write `tissues`, on the grid of `geometry`, with a header that names the convention."""
+def tumour_of(voxels: Array, source: str) -> tuple[Box, Array]:
+    """The box around a map's labels, and those labels as uint8."""
+    box = bounding_box(voxels)
+    return box, np.ascontiguousarray(whole_labels(voxels[box.slices], source))
+
+
+def values_in(labels: Array) -> set[int]:
+    return {value for value in range(1, HIGHEST_LABEL + 1) if (labels == value).any()}
+
+
+def encode_label_map(tissues: Array, geometry: Geometry, convention: Convention) -> bytes:
+    """`tissues`, on the grid of `geometry`, as a `.nii.gz` whose header names the convention."""
     values = tissues.astype(np.uint8)
     for tissue, value in enumerate(convention.values):
         if value != tissue:
             values[tissues == tissue] = value
-    write_volume(path, values, geometry, _SIGNATURE + convention.name)
+    return encode_volume(values, geometry, _SIGNATURE + convention.name)
 
 
 def signed_convention(volume: Volume) -> Convention | None:
@@ -50,12 +61,31 @@ def settle_truth(
     """The convention of reference maps, given the values in each case. `fix` says how to state it."""
     convention = stated or evident_convention(values, "reference maps")
     if convention is None and trust_names:
-        named = {convention_of(case) for case in values}
-        convention = named.pop() if len(named) == 1 else None
+        convention = shared(map(convention_of, values))
     if convention is None:
         raise ambiguous("reference maps", fix)
     check_values(values, convention, "reference maps", fix)
     return convention
+
+
+def settle_predictions(
+    values: Mapping[str, set[int]],
+    signatures: Iterable[Convention | None],
+    stated: Convention | None,
+    otherwise: Convention | None = None,
+) -> Convention:
+    """The convention of predicted maps. Their names say nothing: nnU-Net keeps a name and swaps the labels."""
+    convention = stated or shared(signatures) or evident_convention(values, "predictions") or otherwise
+    if convention is None:
+        raise ambiguous("predictions", STATE_PREDICTIONS)
+    check_values(values, convention, "predictions", STATE_PREDICTIONS)
+    return convention
+
+
+def shared(conventions: Iterable[Convention | None]) -> Convention | None:
+    """The convention that all have, if there is one."""
+    distinct = set(conventions)
+    return distinct.pop() if len(distinct) == 1 else None
 
 
 def evident_convention(values: Mapping[str, set[int]], what: str) -> Convention | None:

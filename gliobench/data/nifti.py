@@ -9,7 +9,7 @@ import math
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import deflate
 import numpy as np
@@ -18,6 +18,7 @@ from nibabel.nifti1 import Nifti1Header
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
+from gliobench.archives import Readable
 from gliobench.boxes import Array
 from gliobench.errors import InputError
 from gliobench.files import write_whole
@@ -48,6 +49,15 @@ class Geometry(Frozen):
     def of(cls, header: Nifti1Header) -> "Geometry":
         placement = {name: np.nan_to_num(header[name]).tolist() for name in _PLACEMENT}
         return cls(shape=header.get_data_shape()[:3], placement=placement)
+
+    @classmethod
+    def at(cls, shape: tuple[int, ...], affine: Array) -> "Geometry":
+        header = Nifti1Header()
+        header.set_data_shape(shape)
+        header.set_qform(affine, code="scanner")
+        header.set_sform(affine, code="scanner")
+        header.set_xyzt_units("mm")
+        return cls.of(header)
 
     def header(self) -> Nifti1Header:
         header = Nifti1Header()
@@ -87,12 +97,15 @@ class Geometry(Frozen):
         spacing = "x".join(f"{mm:g}" for mm in self.spacing_mm[::-1])
         origin = ", ".join(f"{mm + 0:g}" for mm in self.affine[:3, 3])
         axes = "".join(orientations.ornt2axcodes(self.axes))
+        if not (self.placement["qform_code"] or self.placement["sform_code"]):
+            return f"{size} voxels of {spacing} mm, with no position or orientation"
         return f"{size} voxels of {spacing} mm, axes {axes}, origin ({origin})"
 
 
 @dataclass(frozen=True)
 class Volume:
-    path: Path
+    source: str
+    """The file, as errors name it."""
     voxels: Array
     geometry: Geometry
     description: str
@@ -109,34 +122,51 @@ class Volume:
         return voxels if same else None
 
 
+def aligned(volume: Volume, grid: Geometry, whose: str, assume_aligned: bool) -> Array:
+    """The voxels on `grid`: as the header places them or, if that fails and `assume_aligned`, as they are."""
+    voxels = volume.on_grid(grid)
+    if voxels is not None:
+        return voxels
+    same_shape = volume.geometry.shape == grid.shape
+    if same_shape and assume_aligned:
+        return volume.voxels
+    fix = "If only the header is wrong, add --assume-aligned." if same_shape else "Put it back on the scan's grid."
+    raise InputError(
+        f"{volume.source} is not on the grid of {whose}.\n  It has:    {volume.geometry}\n  Expected:  {grid}\n{fix}"
+    )
+
+
 def _reorient(voxels: Array, start: Array, end: Array) -> Array:
     return np.asarray(orientations.apply_orientation(voxels.T, orientations.ornt_transform(start, end)).T)
 
 
-def read_volume(path: Path) -> Volume:
+def read_volume(path: Readable) -> Volume:
     try:
-        return _read(path)
+        with path.open("rb") as file:
+            return _read(file, str(path), packed=path.name.lower().endswith(".gz"))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (deflate.DeflateError, zlib.error, EOFError, ValueError, HeaderDataError, WrapStructError):
         raise InputError(f"{path} is truncated, corrupt or not NIfTI-1. Copy or export it again.") from None
 
 
-def _read(path: Path) -> Volume:
-    packed = path.suffix.lower() == ".gz"
-    with gzip.open(path) if packed else path.open("rb") as file:
-        header = Nifti1Header(file.read(_HEADER_BYTES))
+def _read(file: BinaryIO, path: str, packed: bool) -> Volume:
+    header = Nifti1Header((gzip.GzipFile(fileobj=file) if packed else file).read(_HEADER_BYTES))
     shape, dtype, offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
     count = math.prod(shape)
     if len(shape) < 3 or count != math.prod(shape[:3]) or min(shape) < 1 or dtype.kind not in "uif":
-        raise InputError(f"{path} has shape {shape} of {dtype}. Expected one 3-D volume of numbers.")
+        raise InputError(
+            f"{path} has shape {shape} of {dtype}. Expected one 3-D volume of numbers, "
+            "not one-hot channels, probabilities or stacked modalities."
+        )
     if count > MAX_VOXELS or offset > MAX_EXTENSION_BYTES:
         raise InputError(f"{path} claims {shape} voxels at byte {offset}; the limit is {MAX_VOXELS:,} voxels.")
     geometry = Geometry.of(header)
     if np.isnan(geometry.axes).any():
         raise InputError(f"The header of {path} does not say where its axes point. Export it again.")
 
-    content: Any = path.read_bytes()
+    file.seek(0)
+    content: Any = file.read()
     if packed:
         content = deflate.gzip_decompress(content, offset + count * dtype.itemsize + _HEADER_BYTES)
     voxels = np.frombuffer(content, dtype, count, offset).reshape(shape[2::-1])
@@ -146,12 +176,16 @@ def _read(path: Path) -> Volume:
     return Volume(path, voxels, geometry, header["descrip"].item().decode("latin-1"))
 
 
-def write_volume(path: Path, voxels: Array, geometry: Geometry, description: str = "") -> None:
-    """Write a `.nii.gz`. The same voxels give the same bytes."""
+def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:
+    write_whole(path, encode_volume(voxels, geometry))
+
+
+def encode_volume(voxels: Array, geometry: Geometry, description: str = "") -> bytes:
+    """As a `.nii.gz`. The same voxels give the same bytes."""
     header = geometry.header()
     header.set_data_dtype(voxels.dtype)
     header["descrip"] = description
     content = io.BytesIO()
     header.write_to(content)
     content.write(np.ascontiguousarray(voxels).data)
-    write_whole(path, bytes(deflate.gzip_compress(content.getvalue(), 2)))
+    return bytes(deflate.gzip_compress(content.getvalue(), 2))

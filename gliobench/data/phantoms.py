@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from nibabel.nifti1 import Nifti1Header
 
 from gliobench.boxes import Array
 from gliobench.data.nifti import Geometry, write_volume
@@ -92,14 +91,9 @@ def _acquired(rng: np.random.Generator, image: Array) -> Array:
 
 def phantom_geometry() -> Geometry:
     """BraTS's axes and origin, on the phantoms' smaller grid."""
-    header = Nifti1Header()
-    header.set_data_shape(SHAPE[::-1])
     affine = np.diag([-1.0, -1.0, 1.0, 1.0])
     affine[1, 3] = SHAPE[1] - 1
-    header.set_qform(affine, code="scanner")
-    header.set_sform(affine, code="scanner")
-    header.set_xyzt_units("mm")
-    return Geometry.of(header)
+    return Geometry.at(SHAPE[::-1], affine)
 
 
 def write_phantoms(folder: Path, ids: list[str]) -> None:

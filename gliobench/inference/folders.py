@@ -50,7 +50,7 @@ def predict(
 
 def _refuse_to_overwrite(out: Path, paths: list[Path]) -> None:
     run = RunFolder(out.resolve().parent)
-    if run.plan_file.exists() and out.resolve() == run.predictions:
+    if run.is_run and out.resolve() == run.predictions:
         raise InputError(f"{out} holds the predictions that a run was scored on. Give another --out.")
     for path in paths:
         if path.exists() and signed_convention(read_volume(path)) is None:

@@ -1,7 +1,7 @@
 """Rules applied to a predicted map of tissues."""
 
+import cc3d
 import numpy as np
-from scipy import ndimage
 
 from gliobench.boxes import Array, bounding_box
 from gliobench.labels import Tissue
@@ -15,7 +15,7 @@ def postprocess(tissues: Array, settings: Post) -> None:
         return
     tumour = tissues[box.slices]
     if settings.min_lesion_share:
-        lesions, _ = ndimage.label(tumour, np.ones((3, 3, 3)))
+        lesions = cc3d.connected_components(tumour != 0, connectivity=26)
         sizes = np.bincount(lesions.ravel())
         tumour[(sizes < settings.min_lesion_share * sizes[1:].max())[lesions]] = Tissue.BACKGROUND
     enhancing = tumour == Tissue.ENHANCING

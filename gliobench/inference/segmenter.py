@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from gliobench.boxes import Array, Box, Window
 from gliobench.data.augmentation import normalise
 from gliobench.data.cache import Prepared
-from gliobench.data.labelmaps import write_label_map
+from gliobench.data.labelmaps import encode_label_map
+from gliobench.files import write_whole
 from gliobench.hardware import Hardware
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.tiling import covering
@@ -86,7 +87,7 @@ def write_predictions(
 
     def write(done: tuple[Prepared, Path, Array]) -> None:
         case, path, tissues = done
-        write_label_map(path, tissues, case.summary.geometry, convention)
+        write_whole(path, encode_label_map(tissues, case.summary.geometry, convention))
 
     segmented = ((case, path, segment(members, case)) for case, path in track(wanted, "Predicting", len(wanted)))
     for _ in map_ahead(write, segmented, jobs=1):

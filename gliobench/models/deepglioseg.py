@@ -73,7 +73,8 @@ class TransformerBranch(nn.Module):
 
 class AveragePool(nn.AvgPool3d):
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.float()).to(x.dtype)  # CPUs have no 16-bit kernel for it
+        pooled: Tensor = super().forward(x.float())  # CPUs have no 16-bit kernel for it
+        return pooled.to(x.dtype)
 
 
 class CTPC(nn.Module):

@@ -131,5 +131,5 @@ class Residual(nn.Sequential):
     """Its layers' output, added to their input."""
 
     def forward(self, x: Tensor) -> Tensor:
-        summed: Tensor = x + super().forward(x)
+        summed: Tensor = x + super().forward(x)  # type: ignore[no-untyped-call]
         return summed

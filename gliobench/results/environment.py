@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gliobench.results.record import Environment
 
-_PACKAGES = ("gliobench", "torch", "numpy", "scipy", "nibabel", "monai", "pytorch-optimizer")
+_PACKAGES = ("gliobench", "torch", "numpy", "nibabel", "monai", "pytorch-optimizer")
 
 
 def describe_environment(hardware: str) -> Environment:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gliobench.errors import InputError, bulleted
 from gliobench.files import write_whole
-from gliobench.results.record import Plan, Result
-from gliobench.scoring.table import Scores, by_case_csv
+from gliobench.results.record import Official, Plan, Result
+from gliobench.scoring.table import Scores, by_case_csv, read_rows
 
 RUNS = Path("runs")
 
@@ -36,6 +36,10 @@ class RunFolder:
         self.cases_file = path / "cases.csv"
         self.result_file = path / "result.json"  # written last: with it, the run is finished
 
+    @property
+    def is_run(self) -> bool:
+        return self.result_file.exists() or self.plan_file.exists()
+
     def result(self) -> Result:
         if self.result_file.exists():
             return Result.read(self.result_file)
@@ -44,7 +48,15 @@ class RunFolder:
         raise InputError(f"{self.path} is not a run folder: it has no result.json. Runs are under ./runs.")
 
     def scores(self) -> Scores:
-        return Scores.from_csv(self.cases_file.read_text(encoding="utf-8"), self.result().protocol)
+        result = self.result()
+        penalised = {column: score.penalised for column, score in result.scores.items() if score.penalised}
+        return Scores(result.protocol, read_rows(self.cases_file.read_text(encoding="utf-8")), penalised)
+
+    def official_file(self, edition: str) -> Path:
+        return self.path / f"official-{edition}.json"
+
+    def official(self) -> list[Official]:
+        return [Official.read(path) for path in sorted(self.path.glob(self.official_file("*").name))]
 
     def write_split(self, parts: Mapping[str, str]) -> None:
         write_whole(self.split_file, by_case_csv(("part",), {case: [part] for case, part in parts.items()}))

@@ -44,7 +44,9 @@ def publish(folder: RunFolder) -> Run:
 def _record(run: Path) -> Record:
     folder = RunFolder(run)
     result = folder.result()
-    return Record(**dict(result), per_case=None if result.task.private else folder.scores().cases)
+    return Record(
+        **dict(result), per_case=None if result.task.private else folder.scores().cases, official=folder.official()
+    )
 
 
 def _file_name(record: Record) -> str:

@@ -18,6 +18,29 @@ from gliobench.task import Task
 FORMAT_VERSION = 1
 
 
+class Stored(Frozen):
+    """A JSON file that every later release must read."""
+
+    format_version: int = FORMAT_VERSION
+
+    def write(self, path: Path) -> None:
+        write_whole(path, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            table = json.loads(path.read_bytes())
+            newer = table["format_version"] > FORMAT_VERSION
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged, or gliobench did not write it.") from None
+        if newer:
+            raise InputError(
+                f"{path} has format version {table['format_version']}, and this gliobench reads up to "
+                f"{FORMAT_VERSION}. Upgrade gliobench."
+            )
+        return cls.parse(table, f"file {path}")
+
+
 class Counts(Frozen):
     train: int
     val: int
@@ -25,10 +48,9 @@ class Counts(Frozen):
     missing: int
 
 
-class Plan(Frozen):
+class Plan(Stored):
     """All that decides a run's scores, known before it starts. It holds no path and no case ID."""
 
-    format_version: int = FORMAT_VERSION
     model: str = Field(pattern=r"^[\w.:+-]+$")
     variant: str | None = Field(default=None, pattern=r"^[\w-]+$")
     model_digest: str | None = None
@@ -78,23 +100,6 @@ class Plan(Frozen):
         wording = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
         return flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=wording))  # type: ignore[arg-type]
 
-    def write(self, path: Path) -> None:
-        write_whole(path, self.model_dump_json(indent=1) + "\n")
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            table = json.loads(path.read_bytes())
-            newer = table["format_version"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged, or gliobench did not write it.") from None
-        if newer:
-            raise InputError(
-                f"{path} has format version {table['format_version']}, and this gliobench reads up to "
-                f"{FORMAT_VERSION}. Upgrade gliobench."
-            )
-        return cls.parse(table, f"file {path}")
-
 
 class Environment(Frozen):
     versions: dict[str, str]
@@ -120,7 +125,16 @@ class Result(Plan):
 
     @property
     def mean_dice(self) -> float:
-        return mean_dice(self.scores)
+        return mean_dice(self.scores) or 0.0
+
+
+class Official(Stored):
+    """A portal's scores for a run, on an edition's validation set."""
+
+    protocol: str = Field(pattern=r"^\w+$")
+    missing: int
+    scores: dict[str, Mean]
+    per_case: dict[str, Row]
 
 
 class Record(Result):
@@ -128,3 +142,4 @@ class Record(Result):
 
     per_case: dict[str, Row] | None
     """None for a private task."""
+    official: list[Official] = Field(default_factory=list)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gliobench.boxes import Array
-from gliobench.data.labelmaps import ambiguous, check_values, evident_convention, settle_truth
+from gliobench.data.labelmaps import settle_predictions, settle_truth, shared
 from gliobench.errors import InputError
 from gliobench.labels import CONVENTIONS, Convention
 from gliobench.scoring.pairs import Compared
@@ -13,34 +13,24 @@ from gliobench.scoring.pairs import Compared
 # Necrosis and oedema are swapped when each is taken for the other over this many times as often as not.
 SWAP_EVIDENCE = 2
 
-STATE_PREDICTIONS = "Say which they use with --pred-labels."
 STATE_TRUTH = "Say which they use with --truth-labels."
 
 
 def settle(
-    cases: Mapping[str, Compared],
-    pred_labels: Convention | None,
-    truth_labels: Convention | None,
-    trust_names: bool,
+    cases: Mapping[str, Compared], pred_labels: Convention | None, truth_labels: Convention | None, trust_names: bool
 ) -> tuple[Convention, Convention]:
     """The conventions of the predictions and of the reference maps, or an error that says how to state them."""
     confusions = {case: each.comparison.confusion for case, each in cases.items()}
     predicted, true = (
         {case: set(np.flatnonzero(counts.sum(axis)).tolist()) for case, counts in confusions.items()} for axis in (1, 0)
     )
-    signatures = zip(*(each.signatures for each in cases.values()), strict=True)
-    signed, truth_signed = (side[0] if len(set(side)) == 1 else None for side in signatures)
+    signatures, truth_signatures = zip(*(each.signatures for each in cases.values()), strict=True)
+    signed, truth_signed = shared(signatures), shared(truth_signatures)
 
     truth = settle_truth(true, truth_labels or truth_signed, STATE_TRUTH, trust_names)
-    # Names say nothing here: nnU-Net keeps a case's name and swaps its labels.
-    prediction = pred_labels or signed or evident_convention(predicted, "predictions")
-    guessed = prediction is None
-    if prediction is None:
-        if truth.enhancing != 3:
-            raise ambiguous("predictions", STATE_PREDICTIONS)
-        prediction = truth
-    check_values(predicted, prediction, "predictions", STATE_PREDICTIONS)
+    prediction = settle_predictions(predicted, signatures, pred_labels, truth if truth.enhancing == 3 else None)
     if not (prediction == signed and truth in (truth_signed, CONVENTIONS["brats"])):
+        guessed = not (pred_labels or signed) and prediction.enhancing == 3
         _refuse_if_swapped(np.sum(list(confusions.values()), axis=0), prediction, truth, guessed)
     return prediction, truth
 

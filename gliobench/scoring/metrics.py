@@ -2,87 +2,134 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
 from gliobench.boxes import Array, bounding_box
 from gliobench.data.labelmaps import whole_labels
+from gliobench.errors import InputError
 from gliobench.labels import HIGHEST_LABEL, REGIONS, Convention
+from gliobench.scoring.distances import Grid
+from gliobench.scoring.lesions import Lesions
 from gliobench.scoring.protocols import Protocol
-from gliobench.scoring.surfaces import Surfaces
+from gliobench.scoring.surfaces import BORDER, ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
 from gliobench.scoring.table import Row
 
 _VALUES = HIGHEST_LABEL + 1
+# In the array of masks, bits 0 to 2 are the predicted regions and bits 3 to 5 the true ones.
+_BITS = {region: (1 << index, 1 << (index + len(REGIONS))) for index, region in enumerate(REGIONS)}
 
 
 @dataclass(frozen=True)
 class LabelMap:
     voxels: Array
+    """(z, y, x)."""
     convention: Convention
-    source: Path
+    source: str
     """Named in errors."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    protocol: Protocol
+    nsd_mm: float | None = None
+    """The tolerance of the normalised surface Dice, which no edition ranks by; None to leave it out."""
+
+    def __post_init__(self) -> None:
+        if self.nsd_mm is not None and not 0 <= self.nsd_mm < math.inf:
+            raise InputError(f"--nsd is a tolerance in millimetres, 0 or more, not {self.nsd_mm}.")
 
 
 @dataclass(frozen=True)
 class Comparison:
     scores: Row
+    penalised: list[str]
+    """The columns that hold a penalty."""
     confusion: Array
     """Voxels by predicted value and true value."""
 
 
-def compare(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, protocol: Protocol) -> Comparison:
+def compare(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> Comparison:
     """Score two maps of one shape."""
-    box = bounding_box(prediction.voxels, truth.voxels)
-    predicted, true = (whole_labels(each.voxels[box.slices], each.source) for each in (prediction, truth))
-    # One byte holds both values of a voxel, so that counting and finding surfaces each take one pass.
-    pairs = np.zeros([side + 2 for side in box.shape], np.uint8)
-    np.add(predicted * np.uint8(_VALUES), true, out=pairs[1:-1, 1:-1, 1:-1])
-    in_tumour = pairs != 0
-    tumour_pairs = pairs[in_tumour]
-    confusion = np.bincount(tumour_pairs, minlength=_VALUES**2).reshape(_VALUES, _VALUES)
-    confusion[0, 0] = truth.voxels.size - tumour_pairs.size
-
-    # Bits 0 to 2 become the predicted regions, and bits 3 to 5 the true ones.
-    masks = _region_bits(prediction.convention)[:, None] | _region_bits(truth.convention) << len(REGIONS)
-    pairs[in_tumour] = masks.take(tumour_pairs)
-    surfaces = Surfaces(pairs, spacing_mm)
-    diagonal_mm = math.hypot(*(truth.voxels.shape * spacing_mm))
-
-    scores: Row = {}
-    for index, region in enumerate(REGIONS):
-        predicted_bit, true_bit = 1 << index, 1 << (index + len(REGIONS))
-        states = masks & (predicted_bit | true_bit)
-        tp, fp, fn, tn = (
-            int(confusion[states == state].sum()) for state in (predicted_bit | true_bit, predicted_bit, true_bit, 0)
-        )
-        if tp + fp and tp + fn:
-            hd95: float | None = surfaces.hd95(predicted_bit, true_bit)
-        else:
-            hd95 = (diagonal_mm if fp + fn else 0.0) if protocol.penalises_empty else None
-        row = {**_ratios(tp, fp, fn, tn, protocol), "hd95": hd95}
+    pair = _Pair(prediction, truth, spacing_mm, rules)
+    scores, penalised = Row(), list[str]()
+    for region, bits in _BITS.items():
+        row, penalties = pair.region(*bits)
         scores |= {f"{metric}_{region}": value for metric, value in row.items()}
-    return Comparison(scores, confusion)
-
-
-def _region_bits(convention: Convention) -> Array:
-    """For each file value, a bit for each region that it belongs to."""
-    bits = [
-        sum(1 << index for index, members in enumerate(REGIONS.values()) if tissue in members)
-        for tissue in convention.tissues
-    ]
-    return np.array(bits, np.uint8)
+        penalised += [f"{metric}_{region}" for metric in penalties]
+    return Comparison(scores, penalised, pair.confusion)
 
 
 def dice(tp: int, fp: int, fn: int) -> float:
     return 2 * tp / (2 * tp + fp + fn) if tp or fp or fn else 1.0
 
 
-def _ratios(tp: int, fp: int, fn: int, tn: int, protocol: Protocol) -> Row:
-    nothing_to_find = 1.0 if not fp else 0.0 if protocol.penalises_empty else None
-    return {
-        "dice": dice(tp, fp, fn),
-        "sensitivity": tp / (tp + fn) if tp + fn else nothing_to_find,
-        "specificity": tn / (tn + fp) if tn + fp and protocol.has_specificity else None,
-        "precision": tp / (tp + fp) if tp + fp else None,
-    }
+class _Pair:
+    """Two maps, cropped to their tumours and packed into one byte a voxel, so that each step takes one pass."""
+
+    def __init__(self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> None:
+        self.protocol, self.nsd_mm = rules.protocol, rules.nsd_mm
+        penalty = self.protocol.penalty
+        self.penalty_mm = math.hypot(*(truth.voxels.shape * spacing_mm)) if penalty == "diagonal" else penalty
+
+        box = bounding_box(prediction.voxels, truth.voxels)
+        predicted, true = (whole_labels(each.voxels[box.slices], each.source) for each in (prediction, truth))
+        border = BORDER + (self.protocol.lesions.dilations if self.protocol.lesions else 0)
+        packed = np.zeros([side + 2 * border for side in box.shape], np.uint8)
+        np.add(predicted * np.uint8(_VALUES), true, out=packed[(slice(border, -border),) * 3])
+        in_tumour = packed != 0
+        value_pairs = packed[in_tumour]
+        self.confusion = np.bincount(value_pairs, minlength=_VALUES**2).reshape(_VALUES, _VALUES)
+        self.confusion[0, 0] = truth.voxels.size - value_pairs.size
+
+        self.bits_of_pair = _region_bits(prediction.convention, 0)[:, None] | _region_bits(truth.convention, 1)
+        packed[in_tumour] = self.bits_of_pair.take(value_pairs)
+        self.masks, self.grid = packed, Grid(packed.shape, spacing_mm)
+
+    @cached_property
+    def voxel_surfaces(self) -> VoxelSurfaces:
+        return VoxelSurfaces(self.masks, self.grid)
+
+    @cached_property
+    def elements(self) -> ElementSurfaces:
+        return ElementSurfaces(self.masks, self.grid)
+
+    @cached_property
+    def lesions(self) -> Lesions | None:
+        rule = self.protocol.lesions
+        return Lesions(self.masks, sum(true for _, true in _BITS.values()), self.elements, rule) if rule else None
+
+    def region(self, predicted: int, true: int) -> tuple[Row, list[str]]:
+        """The scores of the masks with these bits, and which of them hold a penalty."""
+        states = self.bits_of_pair & (predicted | true)
+        tp, fp, fn, tn = (int(self.confusion[states == each].sum()) for each in (predicted | true, predicted, true, 0))
+        both, neither, blank = bool(tp + fp and tp + fn), not (tp or fp or fn), self.penalty_mm is None
+        row: Row = {
+            "dice": dice(tp, fp, fn),
+            "hd95": self._hd95(predicted, true) if both else None if blank else 0.0 if neither else self.penalty_mm,
+            "sensitivity": tp / (tp + fn) if tp + fn else 1.0 if neither else None if blank else 0.0,
+            "specificity": tn / (tn + fp) if tn + fp and self.protocol.specificity else None,
+            "precision": tp / (tp + fp) if tp + fp else None,
+        }
+        penalised = [] if both or neither or blank else ["hd95"]
+        if self.nsd_mm is not None:
+            surfaces = self.elements.of(predicted), self.elements.of(true)
+            row["nsd"] = surface_dice(*surfaces, self.nsd_mm) if both else float(neither)
+        if self.lesions:
+            row |= self.lesions.scores(predicted, true, self.penalty_mm or 0.0)
+            penalised += ["lesion_hd95"] if row["lesion_fp"] or row["lesion_fn"] else []
+        return row, penalised
+
+    def _hd95(self, predicted: int, true: int) -> float:
+        if self.protocol.hd95 == "pooled":
+            return pooled_hd95(self.voxel_surfaces.of(predicted), self.voxel_surfaces.of(true))
+        return area_hd95(self.elements.of(predicted), self.elements.of(true))
+
+
+def _region_bits(convention: Convention, side: int) -> Array:
+    """For each file value, the bits of the predicted (0) or true (1) regions that it belongs to."""
+    bits = [
+        sum(_BITS[region][side] for region in REGIONS if tissue in REGIONS[region]) for tissue in convention.tissues
+    ]
+    return np.array(bits, np.uint8)

@@ -1,24 +1,23 @@
 """Comparing pairs of files, in parallel."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
-from gliobench.boxes import Array
+from gliobench.archives import Readable
 from gliobench.data.labelmaps import signed_convention
-from gliobench.data.nifti import Volume, read_volume
-from gliobench.errors import InputError
+from gliobench.data.nifti import aligned, read_volume
 from gliobench.labels import Convention
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
-from gliobench.scoring.metrics import Comparison, LabelMap, compare
+from gliobench.scoring.metrics import Comparison, LabelMap, Rules, compare
 from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.table import Scores
 
-Pair = tuple[Path, Path]
+Pair = tuple[Readable, Readable]
 """A prediction and its reference map."""
 
 
@@ -32,17 +31,19 @@ class Compared:
 def compare_pairs(
     pairs: Mapping[str, Pair],
     conventions: tuple[Convention, Convention],
-    protocol: Protocol,
+    rules: Rules,
     jobs: int | None = None,
     assume_aligned: bool = False,
 ) -> dict[str, Compared]:
     def compare_pair(pair: Pair) -> Compared:
         prediction, truth = map(read_volume, pair)
         comparison = compare(
-            LabelMap(_aligned(prediction, truth, assume_aligned), conventions[0], prediction.path),
-            LabelMap(truth.voxels, conventions[1], truth.path),
+            LabelMap(
+                aligned(prediction, truth.geometry, truth.source, assume_aligned), conventions[0], prediction.source
+            ),
+            LabelMap(truth.voxels, conventions[1], truth.source),
             truth.geometry.spacing_mm,
-            protocol,
+            rules,
         )
         return Compared(comparison, (signed_convention(prediction), signed_convention(truth)))
 
@@ -53,18 +54,5 @@ def compare_pairs(
 
 
 def scores_of(compared: Mapping[str, Compared], protocol: Protocol) -> Scores:
-    return Scores(protocol.name, {case: each.comparison.scores for case, each in compared.items()})
-
-
-def _aligned(prediction: Volume, truth: Volume, assume_aligned: bool) -> Array:
-    voxels = prediction.on_grid(truth.geometry)
-    if voxels is not None:
-        return voxels
-    same_shape = prediction.geometry.shape == truth.geometry.shape
-    if same_shape and assume_aligned:
-        return prediction.voxels
-    fix = "If only the header is wrong, add --assume-aligned." if same_shape else "Put it back on the scan's grid."
-    raise InputError(
-        f"{prediction.path} is not on the grid of {truth.path}.\n"
-        f"  prediction: {prediction.geometry}\n  reference:  {truth.geometry}\n{fix}"
-    )
+    penalised = Counter(column for each in compared.values() for column in each.comparison.penalised)
+    return Scores(protocol.name, {case: each.comparison.scores for case, each in compared.items()}, penalised)

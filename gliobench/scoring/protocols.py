@@ -1,25 +1,37 @@
 """How each edition of BraTS scores, as data. docs/scoring.md has the rules and their sources."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from gliobench.errors import choose
 
 
 @dataclass(frozen=True)
+class LesionRule:
+    dilations: int
+    """Parts of the truth are one lesion if this many dilations join them."""
+    ignored_mm3: float
+    """True lesions of this volume or less are left out."""
+
+
+@dataclass(frozen=True)
 class Protocol:
     name: str
-    penalises_empty: bool
-    """With one mask empty HD95 is the volume's diagonal, and with both 0. Otherwise it is left blank."""
-    has_specificity: bool
-    """The 2019 portal counted it over a brain mask that was never published."""
+    hd95: Literal["pooled", "area-weighted"]
+    penalty: float | Literal["diagonal"] | None
+    """HD95 when just one mask is empty. With None, what an empty mask leaves undefined stays blank."""
+    specificity: bool = True
+    lesions: LesionRule | None = None
 
 
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
-        Protocol("brats2019", penalises_empty=False, has_specificity=False),
-        Protocol("brats2020", penalises_empty=True, has_specificity=True),
-        Protocol("brats2021", penalises_empty=True, has_specificity=True),
+        # Its portal counted specificity over a brain mask that was never published.
+        Protocol("brats2019", "pooled", penalty=None, specificity=False),
+        Protocol("brats2020", "pooled", penalty="diagonal"),
+        Protocol("brats2021", "pooled", penalty="diagonal"),
+        Protocol("brats2023", "area-weighted", penalty=374.0, lesions=LesionRule(dilations=3, ignored_mm3=50)),
     )
 }
 

@@ -1,126 +1,92 @@
-"""HD95 as BraTS 2020 to 2022 define it, equal to medpy's, without a distance transform.
+"""The two kinds of surface that BraTS has used, and the scores defined on them.
 
-A mask's surface is its voxels that have a face neighbour outside it. Each surface voxel of either mask has
-a distance to the other's surface, and HD95 is the 95th percentile of all of those in one list. That takes
-two entries of the sorted list, so a distance is computed only if bounds cannot place it to one side of them.
+Both are found for up to eight masks at once, each a bit of one byte array with an empty border of `BORDER`.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from itertools import product
 
 import numpy as np
-from pykdtree.kdtree import KDTree
 
 from gliobench.boxes import Array
+from gliobench.scoring.distances import Grid, Surface, distances_at
 
-PERCENTILE = 95
-# Neighbouring voxels share one search in cells of these sides; a side of 1 gives exact distances.
-_CELL_SIDES = (8, 3, 1)
-_FEW_POINTS = 1500
-_ROUNDING_MM = 1e-6
-
-Search = tuple[Array, Callable[[], KDTree]]
-"""Points, and the surface to measure them against, whose tree is built only if some point needs it."""
+BORDER = 2
+SHARE = 0.95
 
 
-class Surfaces:
-    """The surfaces of up to eight masks at once, each a bit of `masks`, which must have a border of zeros."""
+class VoxelSurfaces:
+    """Until 2022, as in medpy: the voxels of a mask that have a face neighbour outside it."""
 
-    def __init__(self, masks: Array, spacing_mm: Array) -> None:
-        self.shape, self.spacing_mm = masks.shape, spacing_mm
-        flat = masks.ravel()
-        steps = np.array(masks.strides)
-        margin = steps[0]
-        shifted = [flat[margin + step : flat.size - margin + step] for step in (*steps, *-steps)]
+    def __init__(self, masks: Array, grid: Grid) -> None:
+        flat, margin = masks.ravel(), grid.strides[0]
+        shifted = [flat[margin + step : flat.size - margin + step] for step in (*grid.strides, *-grid.strides)]
         interior = shifted[0] & shifted[1]
         for neighbours in shifted[2:]:
             interior &= neighbours
-        surfaces = flat.copy()
-        surfaces[margin:-margin] &= np.invert(interior, out=interior)
+        bits = np.bitwise_and(np.invert(interior, out=interior), flat[margin:-margin], out=interior)
+        points = np.flatnonzero(bits != 0)
+        self.grid, self.points, self.bits = grid, points + margin, bits[points]
 
-        self.voxels = np.flatnonzero(surfaces != 0)
-        self.bits = surfaces[self.voxels]
-        # The surfaces that lie one smallest step away: no distance but 0 is shorter.
-        self.adjacent = np.zeros_like(self.bits)
-        for step in steps[spacing_mm == spacing_mm.min()]:
-            self.adjacent |= surfaces[self.voxels + step] | surfaces[self.voxels - step]
+    def of(self, bit: int) -> Surface:
+        return Surface(self.grid, self.points[np.flatnonzero((self.bits & bit) != 0)])
 
-    def hd95(self, first: int, second: int) -> float:
-        """Between the masks with these bits, neither of them empty."""
-        on = {bit: (self.bits & bit) != 0 for bit in (first, second)}
-        directions = ((first, second), (second, first))
-        apart = [on[source] & ~on[target] for source, target in directions]
-        far = [each & ((self.adjacent & target) == 0) for each, (_, target) in zip(apart, directions, strict=True)]
 
-        # Sorted, the list is zeros, then single steps, then the far distances.
-        total = sum(map(np.count_nonzero, on.values()))
-        zeros, near = (total - sum(map(np.count_nonzero, masks)) for masks in (apart, far))
-        position = (total - 1) * (PERCENTILE / 100)
-        ranks = [math.floor(position), math.ceil(position)]
-        values = [0.0 if rank < zeros else self.spacing_mm.min() for rank in ranks if rank < near]
-        if far_ranks := [rank - near for rank in ranks if rank >= near]:
-            searches: list[Search] = [
-                (self._coordinates(each), cache(partial(self._tree, on[target])))
-                for each, (_, target) in zip(far, directions, strict=True)
-            ]
-            values += self._ranked_distances(searches, far_ranks)
-        return float(values[0] + (values[1] - values[0]) * (position % 1))
+def pooled_hd95(first: Surface, second: Surface) -> float:
+    """The 95th percentile, interpolated, of the distances of both directions in one list."""
+    position = (len(first.points) + len(second.points) - 1) * SHARE
+    below, above = distances_at([(first, second), (second, first)], [math.floor(position) + 1, math.ceil(position) + 1])
+    return float(below + (above - below) * (position % 1))
 
-    def _coordinates(self, chosen: Array) -> Array:
-        """(3, n)."""
-        plane, row = self.shape[1] * self.shape[2], self.shape[2]
-        voxels = self.voxels[np.flatnonzero(chosen)].astype(np.int32)
-        z = voxels // plane
-        voxels -= z * plane
-        y = voxels // row
-        return np.stack((z, y, voxels - y * row))
 
-    def _millimetres(self, coordinates: Array) -> Array:
-        """(n, 3)."""
-        return np.stack([axis * mm for axis, mm in zip(coordinates, self.spacing_mm, strict=True)], axis=1)
+class ElementSurfaces:
+    """From 2023, as in DeepMind's surface-distance: a marching-cubes element, with an area, in each block of
+    2x2x2 voxels that is partly inside a mask. A block is known by its first voxel.
+    """
 
-    def _tree(self, chosen: Array) -> KDTree:
-        return KDTree(self._millimetres(self._coordinates(chosen)), leafsize=32)
+    def __init__(self, masks: Array, grid: Grid) -> None:
+        flat = some = every = masks.ravel()
+        for step in grid.strides:
+            some, every = some[:-step] | some[step:], every[:-step] & every[step:]
+        bits = np.bitwise_xor(some, every, out=some)
+        self.grid, self.points = grid, np.flatnonzero(bits != 0)
+        self.bits = bits[self.points]
+        # In the order of the area table's bits, whose axes are the file's, (x, y, z), highest bit first.
+        self.corners = np.array([np.dot(corner[::-1], grid.strides) for corner in product((1, 0), repeat=3)])
+        self.blocks = np.stack([flat[offset:][self.points] for offset in self.corners], axis=1).view("<u8")[:, 0]
 
-    def _ranked_distances(self, searches: list[Search], ranks: list[int]) -> list[float]:
-        """The entries at `ranks` among the sorted distances from each set of points to its tree."""
-        for side in _CELL_SIDES:
-            counts = [points.shape[1] for points, _ in searches]
-            if side > 1 and sum(counts) < _FEW_POINTS:
-                continue
-            bounds = [self._bounds(points, tree(), side) for points, tree in searches if points.size]
-            lower, upper = (np.concatenate(each) for each in zip(*bounds, strict=True))
-            if side == 1:
-                break
-            shorter = upper < np.partition(lower, ranks[0])[ranks[0]]
-            longer = lower > np.partition(upper, ranks[-1])[ranks[-1]]
-            ranks = [rank - int(np.count_nonzero(shorter)) for rank in ranks]
-            undecided = np.split(~(shorter | longer), counts[:1])
-            searches = [
-                (points.compress(keep, axis=1), tree) for (points, tree), keep in zip(searches, undecided, strict=True)
-            ]
-        return list(np.partition(lower, ranks)[ranks])
+    def of(self, bit: int) -> Surface:
+        return self.with_voxels(bit)[0]
 
-    def _bounds(self, points: Array, tree: KDTree, side: int) -> tuple[Array, Array]:
-        """Each point's distance differs from its cell centre's by no more than the way between the two."""
-        if side == 1:
-            distances, _ = tree.query(self._millimetres(points))
-            return distances, distances
-        grid = [-(-length // side) for length in self.shape]
-        z, y, x = cells = points // side
-        cell = (z * grid[1] + y) * grid[2] + x
-        occupied = np.zeros(math.prod(grid), bool)
-        occupied[cell] = True
-        used = np.flatnonzero(occupied)
-        centre_distance = np.empty(occupied.size)
-        centres = np.array(np.unravel_index(used, grid)) * side + (side - 1) / 2
-        centre_distance[used], _ = tree.query(self._millimetres(centres))
+    def with_voxels(self, bit: int) -> tuple[Surface, Array]:
+        """The surface, and for each element one voxel of the mask that it lies on."""
+        chosen = np.flatnonzero((self.bits & bit) != 0)
+        # A block's eight bytes each hold this bit; the product gathers them into its top byte.
+        lowest_bits = (self.blocks[chosen] >> np.uint64(bit.bit_length() - 1)) & np.uint64(0x0101010101010101)
+        codes = (lowest_bits * np.uint64(0x0102040810204080) >> np.uint64(56)).astype(np.intp)
+        points, areas = self.points[chosen], _areas(tuple(self.grid.spacing_mm[::-1]))
+        a_corner_inside = self.corners[[max(code.bit_length() - 1, 0) for code in range(256)]]
+        return Surface(self.grid, points, areas[codes]), points + a_corner_inside[codes]
 
-        z, y, x = points - cells * side
-        from_centre = np.linalg.norm(self._millimetres(np.indices((side,) * 3).reshape(3, -1) - (side - 1) / 2), axis=1)
-        distance, slack = (
-            centre_distance.take(cell),
-            (from_centre + _ROUNDING_MM).take((z * side + y) * side + x),
-        )
-        return distance - slack, distance + slack
+
+@cache
+def _areas(spacing_mm: tuple[float, ...]) -> Array:
+    # Where a block can be triangulated in several ways, only the organisers' table gives their scores.
+    from surface_distance.lookup_tables import create_table_neighbour_code_to_surface_area
+
+    return np.asarray(create_table_neighbour_code_to_surface_area(spacing_mm))
+
+
+def area_hd95(first: Surface, second: Surface) -> float:
+    """For each direction the distance within which 95 % of the area lies; the larger of the two."""
+    directions = ((first, second), (second, first))
+    return float(
+        max(distances_at([(source, target)], [SHARE * source.weights.sum()])[0] for source, target in directions)
+    )
+
+
+def surface_dice(first: Surface, second: Surface, tolerance_mm: float) -> float:
+    """The share of both surfaces' area that lies within `tolerance_mm` of the other."""
+    within = first.weight_within(second, tolerance_mm) + second.weight_within(first, tolerance_mm)
+    return within / float(first.weights.sum() + second.weights.sum())

@@ -3,17 +3,30 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from gliobench.labels import REGIONS
 from gliobench.schema import Frozen
 
-METRICS = ("dice", "hd95", "sensitivity", "specificity", "precision")
-COLUMNS = tuple(f"{metric}_{region}" for region in REGIONS for metric in METRICS)
+METRIC_TITLES = {
+    "dice": "Dice",
+    "hd95": "HD95",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "nsd": "NSD",
+    "lesion_dice": "Lesion Dice",
+    "lesion_hd95": "Lesion HD95",
+    "lesion_tp": "Lesions found",
+    "lesion_fp": "False lesions",
+    "lesion_fn": "Lesions missed",
+}
+RATIOS = ("dice", "sensitivity", "specificity", "precision", "nsd", "lesion_dice")
 
 Row = dict[str, float | None]
-"""One case's scores by column. None is undefined."""
+"""One case's scores by column, `<metric>_<region>`. None is undefined."""
 
 # A spreadsheet would run a cell that starts like a formula. An apostrophe in front keeps it text.
 _NEEDS_APOSTROPHE = re.compile(r"^(?=[=+\-@\t\r'])")
@@ -23,33 +36,47 @@ class Mean(Frozen):
     mean: float | None
     cases: int
     """How many cases define this score; the others are left out of the mean."""
+    penalised: int = 0
+    """How many of those carry the protocol's penalty, in place of a measured distance."""
 
 
 @dataclass(frozen=True)
 class Scores:
     protocol: str
     cases: dict[str, Row]
+    penalised: Mapping[str, int] = field(default_factory=dict)
+    """By column, where there are any."""
+
+    @property
+    def metrics(self) -> list[str]:
+        present = {metric_of(column) for row in self.cases.values() for column in row}
+        return [metric for metric in METRIC_TITLES if metric in present]
+
+    @property
+    def columns(self) -> list[str]:
+        metrics = self.metrics
+        return [f"{metric}_{region}" for region in REGIONS for metric in metrics]
 
     @property
     def summary(self) -> dict[str, Mean]:
-        defined = {c: [value for row in self.cases.values() if (value := row[c]) is not None] for c in COLUMNS}
-        return {c: Mean(mean=fmean(values) if values else None, cases=len(values)) for c, values in defined.items()}
+        return {column: self._mean(column) for column in self.columns}
+
+    def _mean(self, column: str) -> Mean:
+        values = [value for row in self.cases.values() if (value := row.get(column)) is not None]
+        return Mean(mean=fmean(values) if values else None, cases=len(values), penalised=self.penalised.get(column, 0))
 
     def to_csv(self) -> str:
-        return by_case_csv(COLUMNS, {case: [row[c] for c in COLUMNS] for case, row in self.cases.items()})
-
-    @classmethod
-    def from_csv(cls, text: str, protocol: str) -> "Scores":
-        return cls(
-            protocol,
-            {
-                row["case"].removeprefix("'"): {c: float(row[c]) if row[c] else None for c in COLUMNS}
-                for row in csv.DictReader(io.StringIO(text))
-            },
-        )
+        columns = self.columns
+        return by_case_csv(columns, {case: [row.get(each) for each in columns] for case, row in self.cases.items()})
 
 
-def by_case_csv(columns: tuple[str, ...], rows: dict[str, list[object]]) -> str:
+def read_rows(text: str) -> dict[str, Row]:
+    """The cases of `Scores.to_csv`."""
+    rows = {row.pop("case").removeprefix("'"): row for row in csv.DictReader(io.StringIO(text))}
+    return {case: {key: float(cell) if cell else None for key, cell in row.items()} for case, row in rows.items()}
+
+
+def by_case_csv(columns: Sequence[str], rows: Mapping[str, Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["case", *columns])
@@ -57,10 +84,20 @@ def by_case_csv(columns: tuple[str, ...], rows: dict[str, list[object]]) -> str:
     return text.getvalue()
 
 
-def mean_dice(summary: dict[str, Mean]) -> float:
-    """Over the three regions. Dice is defined for every case."""
-    return fmean(summary[f"dice_{region}"].mean or 0.0 for region in REGIONS)
+def metric_of(column: str) -> str:
+    return column.rpartition("_")[0]
 
 
-def format_score(column: str, value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}" if column.startswith("hd95") else f"{value:.4f}"
+def mean_dice(summary: Mapping[str, Mean]) -> float | None:
+    """Over the three regions. Only a portal's lesion-wise file, by itself, has no Dice."""
+    means = [summary[column].mean for region in REGIONS if (column := f"dice_{region}") in summary]
+    return fmean(mean or 0.0 for mean in means) if means else None
+
+
+def format_mean(column: str, score: Mean, cases: int) -> str:
+    """The mean and, unless it is of all `cases` and free of penalties, what it is made of."""
+    if score.mean is None:
+        return "-"
+    notes = [f"{score.cases} cases"] * (score.cases < cases) + [f"{score.penalised} penalised"] * bool(score.penalised)
+    number = f"{score.mean:.4f}" if metric_of(column) in RATIOS else f"{score.mean:.2f}"
+    return f"{number} ({', '.join(notes)})" if notes else number

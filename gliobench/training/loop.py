@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gliobench.data.sampling import Sampler
 from gliobench.errors import InputError
-from gliobench.files import replacing
+from gliobench.files import drafting
 from gliobench.parallel import default_jobs, map_ahead
 from gliobench.progress import track
 from gliobench.training.learner import Learner
@@ -171,7 +171,7 @@ class Trainer:
             "progress": asdict(self.progress),
             "best": self.best_weights,
         }
-        with replacing(self.checkpoint) as file:
+        with drafting(self.checkpoint) as draft, draft.open("wb") as file:
             torch.save(state, file)
         now = time.monotonic()
         self.checkpoint_due = now + max(SECONDS_BETWEEN_CHECKPOINTS, (now - started) / MAX_CHECKPOINT_SHARE)

@@ -23,7 +23,7 @@ def one_core():
 def race(benchmark):
     def race(group, contender, work, cases):
         benchmark.group = group
-        outcome = benchmark.pedantic(work, rounds=5 if contender == "gliobench" else 2)
+        outcome = benchmark.pedantic(work, rounds=5 if contender.startswith("gliobench") else 2)
         _SECONDS[group][contender] = benchmark.stats["min"] / cases
         return outcome
 
@@ -32,7 +32,8 @@ def race(benchmark):
 
 def pytest_terminal_summary(terminalreporter):
     for group, seconds in _SECONDS.items():
-        times = ", ".join(f"{name} {1000 * taken:,.0f} ms" for name, taken in seconds.items())
-        peers = [taken for name, taken in seconds.items() if name != "gliobench"]
-        ratio = f": {min(peers) / seconds['gliobench']:.1f}x" if peers and "gliobench" in seconds else ""
-        terminalreporter.write_line(f"{group}, per case: {times}{ratio}")
+        fastest_peer = min((taken for name, taken in seconds.items() if not name.startswith("gliobench")), default=0)
+        terminalreporter.write_line(f"{group}, per case")
+        for name, taken in seconds.items():
+            ratio = f"{fastest_peer / taken:6.1f}x" if fastest_peer and name.startswith("gliobench") else ""
+            terminalreporter.write_line(f"  {name:<40}{1000 * taken:8,.0f} ms {ratio}")

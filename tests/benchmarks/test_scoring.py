@@ -4,6 +4,7 @@ The peers define HD95 differently, so only their Dice is held to the expected va
 """
 
 import csv
+from functools import partial
 
 import numpy as np
 import pytest
@@ -47,9 +48,9 @@ def by_peer(measure):
     return score
 
 
-def by_gliobench(folder):
+def by_gliobench(folder, protocol="brats2021"):
     labels = "brats2023" if folder.name == "noisy" else None
-    scores = gliobench.score(folder / "predictions", folder / "truth", pred_labels=labels, jobs=1)
+    scores = gliobench.score(folder / "predictions", folder / "truth", pred_labels=labels, protocol=protocol, jobs=1)
     return [row[f"dice_{region}"] for row in scores.cases.values() for region in REGIONS]
 
 
@@ -57,6 +58,7 @@ CONTENDERS = {
     "surface-distance": by_peer(with_surface_distance),
     "monai": by_peer(with_monai),
     "gliobench": by_gliobench,
+    "gliobench, all of the 2023 protocol": partial(by_gliobench, protocol="brats2023"),
 }
 
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 import gliobench
 from gliobench import InputError
-from gliobench.scoring.table import COLUMNS, Scores
+from gliobench.scoring.table import Mean, Scores, read_rows
 from tests.support import BRATS_AFFINE, load, save
 
 RELABELLED = {"brats": [0, 1, 2, 0, 4], "brats2023": [0, 1, 2, 0, 3], "nnunet": [0, 2, 1, 0, 3]}
@@ -38,6 +39,43 @@ def rows(*arguments, **options):
 @pytest.mark.parametrize("name", ["CASE{}_pred.nii", "deep/er/case{}-seg.nii.gz", "case{0}/case{0}_seg.nii.gz"])
 def test_files_pair_by_case_id(write, expected, name):
     assert rows(write("pred", name=name), write("truth", name="case{}_seg.nii.gz")) == expected
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_is_read_where_it_is(write, expected, kind):
+    Path(write("pred", name="inner/case{}_pred.nii.gz"), "._case2_pred.nii.gz").write_text("a resource fork")
+    assert rows(shutil.make_archive("packed", kind, "pred"), "plain-truth") == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "convention"),
+    [
+        ({"0": "background", "1": "edema", "2": "non-enhancing tumor", "3": "enhancing tumour"}, "nnunet"),
+        ({"background": 0, "whole tumor": [1, 2, 3], "tumor core": [2, 3], "enhancing tumor": [3]}, "nnunet"),
+        ({"background": 0, "NCR": 1, "ED": 2, "ET": 3}, "brats2023"),
+    ],
+)
+def test_a_dataset_json_settles_the_truth_over_its_names(write, expected, labels, convention):
+    name = "BraTS-GLI-0000{}-000.nii.gz"
+    truth = write("raw/labelsTr", convention, name)
+    Path("raw/dataset.json").write_text(json.dumps({"labels": labels}))
+    assert rows(write("pred", convention, name), truth) == expected
+
+
+@pytest.mark.parametrize(
+    ("protocol", "cases", "penalised"), [("brats2019", 0, 0), ("brats2021", 3, 2), ("brats2023", 3, 2)]
+)
+def test_a_mean_says_what_it_covers(write, protocol, cases, penalised):
+    write("pred", change=lambda voxels: np.where(voxels == 4, 1, voxels))
+    summary = gliobench.score("pred", write("truth"), pred_labels="brats", protocol=protocol).summary
+    assert (summary["hd95_et"].cases, summary["hd95_et"].penalised) == (cases, penalised)
+    assert summary["dice_et"] == Mean(mean=1 / 3, cases=3)
+
+
+def test_distances_are_in_millimetres(write, expected):
+    doubled = BRATS_AFFINE @ np.diag([2, 2, 2, 1])
+    scaled = rows(write("pred", affine=doubled), write("truth", affine=doubled))
+    assert [row["hd95_wt"] for row in scaled] == [2 * row["hd95_wt"] for row in expected] != [0, 0, 0]
 
 
 def test_two_files_and_floats(write, expected):
@@ -115,7 +153,7 @@ def test_a_missing_prediction_never_shrinks_the_mean_unasked(write):
 
 
 def test_case_names_stay_text_in_a_spreadsheet():
-    row = dict.fromkeys(COLUMNS, 0.1 + 0.2) | {"precision_et": None}
+    row = {"dice_wt": 0.1 + 0.2, "dice_tc": 1, "dice_et": None}
     scores = Scores("brats2021", {"=1+1": row, "'quoted": row, 'a,"b': row})
     assert "\n'=1+1," in scores.to_csv()
-    assert Scores.from_csv(scores.to_csv(), "brats2021") == scores
+    assert read_rows(scores.to_csv()) == scores.cases

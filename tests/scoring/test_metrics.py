@@ -3,19 +3,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import surface_distance
 from scipy import ndimage
 
 import gliobench
-from gliobench.labels import CONVENTIONS
-from gliobench.scoring import surfaces
-from gliobench.scoring.metrics import LabelMap, compare
-from gliobench.scoring.protocols import PROTOCOLS
-from tests.support import REAL, needs_real_data, reference_scores
+from gliobench import InputError
+from gliobench.scoring import distances
+from tests.support import BRATS_REGIONS, REAL, needs_real_data, reference_scores
 
 
-def scores(prediction, truth, spacing=(1, 1, 1), protocol="brats2021"):
-    maps = (LabelMap(np.asarray(each, np.uint8), CONVENTIONS["brats"], Path()) for each in (prediction, truth))
-    return compare(*maps, np.array(spacing, float), PROTOCOLS[protocol]).scores
+def scores(prediction, truth, spacing=(1, 1, 1), protocol="brats2021", **options):
+    return gliobench.score_arrays(prediction, truth, spacing_mm=spacing, protocol=protocol, **options)
 
 
 def region(row, name):
@@ -34,6 +32,10 @@ def test_a_line_by_hand():
         ("brats2021", 0, 0, [1, 0, 1, 1, None]),
         ("brats2021", 0, 4, [0, 373.128664136, 0, 1, None]),
         ("brats2021", 4, 0, [0, 373.128664136, 0, 1 - 1 / 8_928_000, 0]),
+        ("brats2020", 0, 4, [0, 373.128664136, 0, 1, None]),
+        ("brats2023", 0, 0, [1, 0, 1, 1, None]),
+        ("brats2023", 0, 4, [0, 374, 0, 1, None]),
+        ("brats2023", 4, 0, [0, 374, 0, 1 - 1 / 8_928_000, 0]),
         ("brats2019", 0, 0, [1, None, 1, None, None]),
         ("brats2019", 0, 4, [0, None, 0, None, None]),
         ("brats2019", 4, 0, [0, None, None, None, 0]),
@@ -51,30 +53,71 @@ def random_map(rng, shape):
     return np.array([0, 2, 1, 4])[np.digitize(field, cuts)]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_random_maps_score_as_medpy_does(seed, monkeypatch):
-    monkeypatch.setattr(surfaces, "_FEW_POINTS", 0 if seed % 4 else 10**9)  # with the bounds, and without
+@pytest.fixture(params=range(60))
+def random_pair(request, monkeypatch):
+    """Masks that reach the array's edge, from speckle to blobs to one voxel, half of them on uneven grids."""
+    seed = request.param
+    monkeypatch.setattr(distances, "_FEW_POINTS", 1 if seed % 4 else 10**9)  # with the bounds, and without
     rng = np.random.default_rng(seed)
     shape = rng.integers(2, 36, 3)
     spacing = tuple(rng.choice([0.5, 1, 1.3, 5], 3)) if seed % 2 else (1, 1, 1)
     truth = random_map(rng, shape)
     prediction = random_map(rng, shape) if seed % 3 else np.roll(truth, 1, axis=seed % 2)
-    assert scores(prediction, truth, spacing) == pytest.approx(reference_scores(prediction, truth, spacing), abs=1e-9)
+    if seed % 7 == 0:
+        prediction = np.zeros_like(truth)
+        prediction[0, -1, 1] = 4
+    return prediction, truth, spacing
+
+
+def test_random_maps_score_as_medpy_does(random_pair):
+    assert scores(*random_pair) == pytest.approx(reference_scores(*random_pair), abs=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("tolerance", [1, 2.2])
+def test_random_maps_score_as_surface_distance_does(random_pair, tolerance):
+    prediction, truth, spacing = random_pair
+    ours = scores(*random_pair, protocol="brats2023", nsd=tolerance)
+    for name, values in BRATS_REGIONS.items():
+        p, t = np.isin(prediction, values), np.isin(truth, values)
+        expected = (374, 0) if p.any() or t.any() else (0, 1)
+        if p.any() and t.any():
+            found = surface_distance.compute_surface_distances(t, p, spacing)
+            expected = (
+                surface_distance.compute_robust_hausdorff(found, 95),
+                surface_distance.compute_surface_dice_at_tolerance(found, tolerance),
+            )
+        assert (ours[f"hd95_{name}"], ours[f"nsd_{name}"]) == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "options", "message"),
+    [
+        (np.zeros((1, 4, 4, 4)), {}, "neither batched nor one-hot"),
+        (np.full((4, 4, 4), 0.5), {}, "probabilities"),
+        (np.full((4, 4, 4), 3), {}, "pred_labels="),
+        (np.zeros((4, 4, 4)), {"spacing": (1, 0, 1)}, "three positive lengths"),
+        (np.zeros((4, 4, 4)), {"nsd": -1}, "tolerance"),
+    ],
+)
+def test_arrays_that_cannot_be_scored(prediction, options, message):
+    with pytest.raises(InputError, match=message):
+        scores(prediction, np.zeros((4, 4, 4), int), **options)
 
 
 @needs_real_data
+@pytest.mark.parametrize("protocol", ["brats2021", "brats2023"])
 @pytest.mark.parametrize(("name", "labels"), [("clean", None), ("weak", None), ("noisy", "brats2023")])
-def test_real_pairs_score_as_expected(name, labels):
-    gliobench.score(
-        REAL / "pairs" / name / "predictions", REAL / "pairs" / name / "truth", pred_labels=labels, csv="s.csv"
-    )
+def test_real_pairs_score_as_expected(name, labels, protocol):
+    pairs = REAL / "pairs" / name
+    gliobench.score(pairs / "predictions", pairs / "truth", pred_labels=labels, protocol=protocol, csv="s.csv")
 
     def rows(path):
         table = [row for row in csv.DictReader(path.read_text().splitlines()) if row.pop("set", name) == name]
         return {row.pop("case"): {key: float(value) if value else None for key, value in row.items()} for row in table}
 
-    ours, expected = rows(Path("s.csv")), rows(REAL / "pairs/expected-brats2021.csv")
+    ours, expected = rows(Path("s.csv")), rows(REAL / f"pairs/expected-{protocol}.csv")
     assert ours.keys() == expected.keys()
     for case, row in expected.items():
-        assert list(ours[case]) == list(row)
-        assert ours[case] == pytest.approx(row, abs=1e-6)
+        assert [column for column in ours[case] if column in row] == list(row)
+        assert {column: ours[case][column] for column in row} == pytest.approx(row, abs=1e-6)

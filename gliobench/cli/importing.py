@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import gliobench
+from gliobench.cli.display import print_scores
+
+
+def import_scores(run: Path, file: Path, /, *, partial: bool = False, replace: bool = False) -> None:
+    """Record a portal's result file as a run's official validation score.
+
+    Args:
+        run: The folder of the run that was submitted.
+        file: The portal's CSV, or the zip that holds it.
+        partial: Accept a file that lacks some of the validation cases.
+        replace: Discard different scores that the run already has for this edition.
+    """
+    imported = gliobench.import_scores(run, file, partial=partial, replace=replace)
+    print(f"Stored in    {imported.file}")
+    print(f"Leaderboard  {imported.leaderboard_page}\n")
+    print_scores(imported.scores)

@@ -1,0 +1,119 @@
+"""Finding, in anybody's archive, all that a portal would reject and all that it would silently score wrongly."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gliobench.archives import Member, members_of
+from gliobench.data.labelmaps import signed_convention, tumour_of, values_in
+from gliobench.data.nifti import Geometry, read_volume
+from gliobench.errors import InputError
+from gliobench.files import PathLike
+from gliobench.parallel import map_ahead
+from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
+from gliobench.progress import track
+
+Outcome = Literal["rejected", "scored wrongly", "left out"]
+
+_IGNORED = ("__", "._", "~", ".DS_Store")
+_SUFFIX = ".nii.gz"
+
+
+class Problem(NamedTuple):
+    outcome: Outcome
+    """What the portal would do."""
+    cause: str
+    name: str
+    """Of the file, or of the case that has none."""
+
+
+@dataclass(frozen=True)
+class Report:
+    cases: int
+    """Official cases that the archive has a file for."""
+    problems: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def grouped(self) -> dict[tuple[Outcome, str], list[str]]:
+        """Names by outcome and cause."""
+        groups = defaultdict(list)
+        for outcome, cause, name in sorted(self.problems):
+            groups[outcome, cause].append(name)
+        return groups
+
+
+def check(task: str, *, zip: PathLike, partial: bool = False) -> Report:
+    """Check a zip or tar for the portal of the edition `task`. With `partial`, missing cases are no problem."""
+    portal = find_portal(task)
+    with members_of(Path(zip)) as members:
+        counted = [member for member in members if not member.name.startswith(_IGNORED)]
+        problems, sent = _check_names(counted, portal)
+        maps = [member for member in counted if member.name.lower().endswith((".nii", _SUFFIX))]
+        for found in track(map_ahead(lambda member: _check_map(member, portal), maps), "Checking", len(maps)):
+            problems += found
+    if not counted:
+        problems.append(Problem("rejected", "it holds no files", Path(zip).name))
+    if not partial:
+        cause = "no file, and the portal's mean is silently over the others"
+        problems += [Problem("left out", cause, case) for case in portal.cases if case not in sent]
+    return Report(len(sent), problems)
+
+
+def _check_names(members: list[Member], portal: Portal) -> tuple[list[Problem], set[str]]:
+    official = {portal.key(case): case for case in portal.cases}
+    problems, sent = list[Problem](), set[str]()
+    for member in members:
+        case = official.get(portal.key(member.name.removesuffix(_SUFFIX)))
+        if not member.name.endswith(_SUFFIX):
+            cause = f"the name does not end in {_SUFFIX}, and no other file may be sent"
+        elif case is None:
+            cause = f"the name is not that of a validation case of {portal.edition}, like {portal.cases[0]}{_SUFFIX}"
+        elif case in sent:
+            cause = "a second file for the same case"
+        else:
+            sent.add(case)
+            continue
+        problems.append(Problem("rejected", cause, str(member.path)))
+    return problems, sent
+
+
+def _check_map(member: Member, portal: Portal) -> list[Problem]:
+    name = str(member.path)
+
+    def without_name(error: InputError) -> str:
+        return str(error).replace(str(member), "the file").rstrip(".")
+
+    try:
+        volume = read_volume(member)
+    except InputError as error:
+        return [Problem("rejected", without_name(error), name)]
+    causes = []
+    if not _is_official(volume.geometry):
+        # The text is the same for files that share the fault, so that a report lists it once.
+        causes.append(f"the header says {volume.geometry}, where exactly {OFFICIAL_GEOMETRY} is needed")
+    try:
+        strangers = portal.convention.lacks(values_in(tumour_of(volume.voxels, volume.source)[1]))
+    except InputError as error:
+        causes.append(without_name(error))
+    else:
+        causes += [
+            f"the label {value} counts as background; the portal reads {portal.convention}" for value in strangers
+        ]
+    signed = signed_convention(volume)
+    if signed and signed.oedema != portal.convention.oedema:
+        causes.append(f"it was written as {signed}; the portal reads {portal.convention}")
+    return [Problem("scored wrongly", cause, name) for cause in causes]
+
+
+def _is_official(geometry: Geometry) -> bool:
+    """Exactly, and in each form that the header has: the organisers' readers do not all prefer the same one."""
+    header = geometry.header()
+    forms = [affine for affine, code in (header.get_qform(coded=True), header.get_sform(coded=True)) if code]
+    exact = all(np.array_equal(affine, OFFICIAL_GEOMETRY.affine) for affine in forms)
+    return geometry.shape == OFFICIAL_GEOMETRY.shape and bool(forms) and exact

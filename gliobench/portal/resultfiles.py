@@ -1,0 +1,146 @@
+"""Reading the portals' result files, as they come or as a spreadsheet has saved them again."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from pathlib import Path
+
+from gliobench.archives import Readable, is_archive, members_of
+from gliobench.errors import InputError, abridged
+from gliobench.labels import REGIONS
+from gliobench.roster import roster
+from gliobench.scoring.table import RATIOS, Row, Scores, metric_of
+
+MAX_FILE_BYTES = 2**23  # 100 times a real one
+PENALTIES_MM = (373.128664, 374)
+
+_METRICS = {
+    **{name: name for name in ("dice", "sensitivity", "specificity", "precision")},
+    "hausdorff95": "hd95",
+    "lesionwisedice": "lesion_dice",
+    "lesionwisehausdorff95": "lesion_hd95",
+    "numtp": "lesion_tp",
+    "numfp": "lesion_fp",
+    "numfn": "lesion_fn",
+}
+_COLUMNS = {theirs + region: f"{ours}_{region}" for theirs, ours in _METRICS.items() for region in REGIONS}
+_SUMMARY_ROWS = {"mean", "stddev", "sd", "std", "median", "25quantile", "75quantile"}
+_BLANKS = {"", "nan", "na", "n/a", "#n/a"}
+_MEAN_TOLERANCE = 0.011  # a spreadsheet may have rounded cases and mean alike to two decimals
+
+
+def read_portal_file(path: Path) -> Scores:
+    """The case rows of a portal's CSV, or of the zip that the 2019 and 2020 portal returns it in."""
+    if not is_archive(path):
+        return _read(path)
+    with members_of(path) as members:
+        tables = [each for each in members if each.name.lower().endswith(".csv") and not each.name.startswith(".")]
+        if len(tables) != 1:
+            raise InputError(
+                f"{path} holds {len(tables)} CSV files; give the one with the scores. "
+                "The portal returns none when every case failed: try `gliobench check` on the upload."
+            )
+        return _read(tables[0])
+
+
+def _read(file: Readable) -> Scores:
+    with file.open("rb") as stream:
+        content = stream.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"{file} is larger than {MAX_FILE_BYTES:,} bytes, so it is no portal's result file.")
+    columns, rows = _table(content.decode("utf-8-sig", errors="replace"), file)
+
+    cases, stated_means = dict[str, Row](), Row()
+    for line, cells in rows:
+        place = f"{file}, line {line}"
+        labels = [cell for index, cell in enumerate(cells) if cell and index not in columns]
+        # The 2021 portal marks with a star a case that it could not score, and keeps its penalty in the mean.
+        listing = next((roster()[key] for label in labels if (key := label.rstrip("* ").lower()) in roster()), None)
+        summary = _SUMMARY_ROWS.intersection(map(_squeezed, labels))
+        if listing is None and (summary - {"mean"} or not any(cells[index] for index in columns if index < len(cells))):
+            continue  # statistics that are recomputed, an empty row, or a note
+        if listing is None and not summary:
+            raise InputError(
+                f"{place}: '{next(iter(labels), '')}' is no BraTS case. Expected an ID like BraTS2021_00001."
+            )
+        if len(cells) <= max(columns):
+            raise InputError(f"{place} has {len(cells)} cells, fewer than the header. Is the file cut short?")
+        row = {column: _number(cells[index], column, place) for index, column in columns.items()}
+        if listing is None:
+            stated_means = row
+        elif listing.case in cases:
+            raise InputError(f"{place}: {listing.case} appears twice.")
+        elif any(row.get(f"dice_{region}", 0) is None for region in REGIONS):
+            raise InputError(f"{place}: {listing.case} has no Dice, so the portal did not score it. Submit it again.")
+        else:
+            cases[listing.case] = row
+    scores = Scores(_edition(list(cases), file), dict(sorted(cases.items())), penalties(cases))
+    _check_means(scores, stated_means, file)
+    return scores
+
+
+def _table(text: str, file: Readable) -> tuple[dict[int, str], list[tuple[int, list[str]]]]:
+    """Our name for each known column by position, and the numbered rows below the header."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error:
+            continue
+        for position, (_, cells) in enumerate(rows):
+            columns = {index: _COLUMNS[key] for index, cell in enumerate(cells) if (key := _squeezed(cell)) in _COLUMNS}
+            counts = Counter(map(metric_of, columns.values()))
+            if counts.keys() & {"dice", "lesion_dice"}:
+                if len(set(columns.values())) != len(columns) or set(counts.values()) != {len(REGIONS)}:
+                    raise InputError(f"{file} must have each score once for each of ET, TC and WT.")
+                return columns, [(line, each) for line, each in rows[position + 1 :] if each != cells]
+    raise InputError(f"{file} has no header with Dice_ET or LesionWise_Dice_ET. Give the portal's file, as UTF-8 CSV.")
+
+
+def _squeezed(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.lower())
+
+
+def _number(cell: str, column: str, place: str) -> float | None:
+    if cell.lower() in _BLANKS:
+        return None
+    try:
+        value = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        value = math.nan
+    highest = 1 if metric_of(column) in RATIOS else max(PENALTIES_MM) if "hd95" in column else math.inf
+    if not 0 <= value <= highest:
+        raise InputError(
+            f"{place}: {column} is '{cell}', where a number from 0 to {highest} belongs.\n"
+            "A spreadsheet may have changed it: give the file as the portal returned it."
+        )
+    return value
+
+
+def _edition(cases: list[str], file: Readable) -> str:
+    sets = sorted({f"{(row := roster()[case.lower()]).edition} {row.set}" for case in cases})
+    if len(sets) != 1 or not sets[0].endswith("validation"):
+        raise InputError(f"{file} has cases of {abridged(sets) or 'no set'}. Expected one edition's validation set.")
+    return sets[0].split()[0]
+
+
+def penalties(cases: dict[str, Row]) -> Counter[str]:
+    """How many cases carry a penalty, by column. No distance within a brain comes near one."""
+    counts = Counter[str]()
+    for row in cases.values():
+        for region in REGIONS:
+            counts[f"hd95_{region}"] += (row.get(f"hd95_{region}") or 0) >= math.floor(min(PENALTIES_MM))
+            counts[f"lesion_hd95_{region}"] += bool(row.get(f"lesion_fp_{region}") or row.get(f"lesion_fn_{region}"))
+    return +counts
+
+
+def _check_means(scores: Scores, stated: Row, file: Readable) -> None:
+    for column, ours in scores.summary.items():
+        theirs = stated.get(column)
+        if theirs is not None and ours.mean is not None and abs(theirs - ours.mean) > _MEAN_TOLERANCE:
+            raise InputError(
+                f"In {file}, the cases' mean {column} is {ours.mean:.5f}, but its own mean row says {theirs}.\n"
+                "Rows or numbers have been changed: give the file as the portal returned it."
+            )
