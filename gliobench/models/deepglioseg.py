@@ -73,8 +73,9 @@ class TransformerBranch(nn.Module):
 
 class AveragePool(nn.AvgPool3d):
     def forward(self, x: Tensor) -> Tensor:
-        pooled: Tensor = super().forward(x.float())  # CPUs have no 16-bit kernel for it
-        return pooled.to(x.dtype)
+        # CPUs have no 16-bit kernel for it.
+        pooled: Tensor = F.avg_pool3d(x.float(), self.kernel_size).to(x.dtype)
+        return pooled
 
 
 class CTPC(nn.Module):
@@ -86,14 +87,14 @@ class CTPC(nn.Module):
         self.first, self.second = (nn.Identity() if mode == "transformer" else conv_block(channels) for _ in range(2))
 
     def forward(self, x: Tensor) -> Tensor:
-        local: Tensor = self.first(x)
+        local = self.first(x)
         if self.branch is None:
-            local = self.second(local)
+            joined: Tensor = self.second(local)
         elif self.mode == "independent":
-            local = self.second(local) + self.branch(x)
+            joined = self.second(local) + self.branch(x)
         else:
-            local = self.second(local + self.branch(local))
-        return local
+            joined = self.second(local + self.branch(local))
+        return joined
 
 
 class Up(nn.Module):

@@ -12,11 +12,14 @@ from gliobench.models.building import head_of
 from gliobench.recipe import Recipe
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer
+from gliobench.training.thin_maps import guard_thin_maps
 
 
 class Learner:
     def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware) -> None:
         self.network = hardware.place(network)
+        if hardware.device.type == "cpu" and hardware.precision != "float32":
+            guard_thin_maps(network)
         self.recipe = recipe
         self.hardware = hardware
         self.optimizer = build_optimizer(network, recipe.optimizer)

@@ -10,6 +10,7 @@ from gliobench.data.sampling import Sampler
 from gliobench.hardware import Hardware, fastest_precision
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build
+from gliobench.recipe import Recipe
 from gliobench.registry import MODELS, find_model
 from gliobench.training.learner import Learner
 from tests.support import needs_cuda
@@ -80,6 +81,23 @@ def test_a_stray_tensor_and_a_host_sync_are_caught(toy, fault, message):
 def test_a_cpu_gets_bfloat16_only_with_the_instructions(monkeypatch, instructions, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": instructions})
     assert fastest_precision(torch.device("cpu")) == precision
+
+
+@pytest.mark.parametrize(
+    ("sides", "kernel", "stride"),
+    [((2, 4, 4), 3, 1), ((4, 1, 1), 3, 2), ((5, 1, 4), 5, 1), ((3, 3, 3), 3, 1), ((7, 7, 7), 7, 1)],
+)
+def test_sixteen_bit_gradients_are_right_on_thin_maps(sides, kernel, stride):
+    torch.manual_seed(0)
+    convolution = torch.nn.Conv3d(64, 64, kernel, stride, kernel // 2)
+    hardware = Hardware(torch.device("cpu"), "bfloat16")
+    x = torch.randn(2, 64, *sides).contiguous(memory_format=torch.channels_last_3d)
+    (expected,) = torch.autograd.grad(convolution(x).square().sum(), convolution.weight)
+    Learner(convolution, Recipe(train={"steps": 1}), hardware)
+    for _ in range(3):
+        with hardware.autocast():
+            (got,) = torch.autograd.grad(convolution(x).float().square().sum(), convolution.weight)
+        assert (got - expected).norm() < 0.02 * expected.norm()
 
 
 @needs_cuda
