@@ -12,8 +12,13 @@ from gliobench.labels import MODALITIES, REGIONS
 
 
 def build(
-    width: Annotated[int, Field(gt=0, le=192, multiple_of=12)] = 48, window: Annotated[int, Field(ge=2, le=8)] = 7
+    width: Annotated[int, Field(gt=0, le=192, multiple_of=12)] = 48,
+    window: Annotated[int, Field(ge=2, le=8)] = 7,
+    recompute: bool = True,
 ) -> nn.Module:
+    """`recompute` does attention again in the backward pass: without it, `common` takes 23 GiB on a CPU."""
     with torch.device("cpu"):  # its constructor reads tensors' values, which the meta device has not
-        network = SwinUNETR(len(MODALITIES), len(REGIONS), feature_size=width, window_size=window)
+        network = SwinUNETR(
+            len(MODALITIES), len(REGIONS), feature_size=width, window_size=window, use_checkpoint=recompute
+        )
     return Contract(side_multiple=32).bind(network)

@@ -12,10 +12,10 @@ from gliobench.errors import InputError
 
 if TYPE_CHECKING:
     from gliobench.catalogue import catalogue
+    from gliobench.checking import check
     from gliobench.data.cohort import prepare
     from gliobench.evaluation import evaluate
     from gliobench.inference.folders import predict
-    from gliobench.portal.checking import check
     from gliobench.portal.importing import import_scores
     from gliobench.portal.submission import submit
     from gliobench.profiling import profile
@@ -45,7 +45,7 @@ __all__ = [
 
 _MODULES = {
     "list": "catalogue",
-    "check": "portal.checking",
+    "check": "checking",
     "evaluate": "evaluation",
     "import_scores": "portal.importing",
     "leaderboard": "results.leaderboard",

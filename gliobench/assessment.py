@@ -1,12 +1,12 @@
 """The last stages, which training and evaluation share: label maps, scores, result, leaderboard."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from gliobench.cost import Cost
-from gliobench.data.cache import Prepared
+from gliobench.data.cohort import Cohort
+from gliobench.data.splits import Split
 from gliobench.files import write_whole
 from gliobench.hardware import Hardware
 from gliobench.inference.segmenter import Predictor, prediction_path, write_predictions
@@ -32,16 +32,17 @@ class Trained:
     seconds: dict[str, float]
 
 
-def assess(plan: Plan, trained: Trained, cases: Sequence[Prepared], folder: RunFolder, jobs: int | None) -> None:
-    """Predict and score `cases`, and finish the folder."""
+def assess(plan: Plan, trained: Trained, cohort: Cohort, split: Split, folder: RunFolder, jobs: int | None) -> None:
+    """Predict and score the test part, and finish the folder."""
+    cases = [cohort.cases[case] for case in split.cases("test")]
     convention, protocol = CONVENTIONS[plan.labels], find_protocol(plan.protocol)
-    wanted: list[tuple[Prepared, Path]] = [(each, prediction_path(folder.predictions, each.case.id)) for each in cases]
+    wanted = [(each, prediction_path(folder.predictions, each.case.id)) for each in cases]
     started = time.perf_counter()
     write_predictions(trained.members, [(each, path) for each, path in wanted if not path.exists()], convention)
 
     predicted = time.perf_counter()
     pairs = {each.case.id: (path, each.case.label) for each, path in wanted if each.case.label}
-    scores = scores_of(compare_pairs(pairs, (convention, convention), Rules(protocol), jobs), protocol)
+    scores = scores_of(compare_pairs(pairs, (convention, cohort.convention), Rules(protocol), jobs), protocol)
     write_whole(folder.cases_file, scores.to_csv())
 
     seconds = trained.seconds | {"predict": predicted - started, "score": time.perf_counter() - predicted}

@@ -16,9 +16,12 @@ from gliobench.planning import cohort_caveats, draw_up
 from gliobench.results.folder import RUNS, Run, RunFolder
 from gliobench.results.leaderboard import publish
 from gliobench.results.record import Plan
-from gliobench.roster import is_official, patient_of
+from gliobench.roster import is_official
 from gliobench.scoring.protocols import find_protocol
 from gliobench.task import Task, find_task
+
+ELSEWHERE = "trained elsewhere, perhaps on these patients"
+UNTRACEABLE = "overlap with the training patients unknown"
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +53,10 @@ def evaluate(
     results = [member.result for member in ensemble.members if member.result]
     partial = partial or any(result.task.name == chosen_task.name and result.cases.missing for result in results)
     cohort = gather(chosen_task, data, cache, jobs, partial)
-    ensemble.check_spacing(list(cohort.cases.values()))
 
     unseen = _unseen(ensemble.members, cohort)
-    plan = _plan(ensemble, chosen_task, cohort, unseen)
+    split = Split(results[0].fold if results else 0, dict.fromkeys(unseen, "test"))
+    plan = _plan(ensemble, chosen_task, cohort, split)
     folder = RunFolder(Path(out) if out else RUNS / plan.name)
     with folder.claimed_for(plan):
         log.info(
@@ -61,18 +64,16 @@ def evaluate(
             f"leaving out {len(cohort.cases) - len(unseen):,} of patients seen in training"
         )
         if not folder.result_file.exists():
-            folder.write_split(dict.fromkeys(unseen, "test"))
-            assess(plan, _as_trained(ensemble), [cohort.cases[case] for case in unseen], folder, jobs)
+            folder.write_split(split.parts, cohort.patients, cohort.marks)
+            assess(plan, _as_trained(ensemble), cohort, split, folder, jobs)
     return publish(folder)
 
 
 def _unseen(members: list[Member], cohort: Cohort) -> list[str]:
     """The cases of patients that no member trained or validated on, under any name."""
-    seen = {case: scans for member in members for case, scans in _seen_by(member).items()}
-    digests = set(seen.values())
-    renamed = [case for case, each in cohort.cases.items() if each.summary.scans_digest in digests]
-    patients = set(map(patient_of, [*seen, *renamed]))
-    unseen = [case for case in cohort.cases if patient_of(case) not in patients]
+    seen = {mark for member in members for marks in _seen_by(member).values() for mark in marks}
+    known = {cohort.patients[case] for case, marks in cohort.marks.items() if seen.intersection(marks)}
+    unseen = [case for case, patient in cohort.patients.items() if patient not in known]
     if not unseen:
         raise InputError(
             f"Every one of the {len(cohort.cases):,} cases in {cohort.folder} is of a patient seen in training, "
@@ -81,21 +82,22 @@ def _unseen(members: list[Member], cohort: Cohort) -> list[str]:
     return unseen
 
 
-def _seen_by(member: Member) -> dict[str, str]:
-    return RunFolder(member.weights.parent).seen() if member.result else {}
+def _seen_by(member: Member) -> dict[str, list[str]]:
+    cases = RunFolder(member.weights.parent).patients() if member.result else {}
+    return {case: each.marks for case, each in cases.items() if each.part != "test"}
 
 
-def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, unseen: list[str]) -> Plan:
+def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split) -> Plan:
     first, members = ensemble.members[0], ensemble.members
     caveats = cohort_caveats(task, cohort)
     for member in members:
-        caveats += _member_caveats(member, task, cohort, unseen)
+        caveats += _member_caveats(member, task, cohort, split.cases("test"))
     caveats = list(dict.fromkeys(caveats))
     origin = first.result
-    split = Split(origin.fold if origin else 0, dict.fromkeys(unseen, "test"))
     changes = {
         "model": "+".join(dict.fromkeys(member.model.name for member in members)),
         "variant": origin.variant if origin else first.model.variant,
+        "ranked": not {ELSEWHERE, UNTRACEABLE} & set(caveats),
         "pretrained_digest": origin.pretrained_digest if origin else None,
         "evaluates": [digest([member.weights_digest, member.recipe.changes]) for member in members],
     }
@@ -107,11 +109,11 @@ def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, unseen: list[str]) -> 
 def _member_caveats(member: Member, task: Task, cohort: Cohort, unseen: list[str]) -> list[str]:
     result = member.result
     if result is None:
-        return ["trained elsewhere, perhaps on these patients"]
+        return [ELSEWHERE]
     traceable = result.data_digest == cohort.digest or all(map(is_official, [*_seen_by(member), *unseen]))
     reasons = {
         f"trained on {result.task.name}": result.task.name != task.name,
-        "overlap with the training patients unknown": not traceable,
+        UNTRACEABLE: not traceable,
     }
     return result.caveats + [reason for reason, holds in reasons.items() if holds]
 

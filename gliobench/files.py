@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gliobench.archives import Readable
@@ -23,11 +24,23 @@ def drafting(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(draft), draft):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # a full disk names no file by itself
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
+def sweep_drafts(folder: Path, older_than_seconds: float = 0) -> None:
+    """Remove what processes that were killed while writing have left."""
+    for draft in folder.glob("**/.*.draft"):
+        with suppress(OSError):  # another process may be sweeping too
+            if time.time() - draft.stat().st_mtime >= older_than_seconds:
+                draft.unlink()
+
+
+def write_whole(path: Path, content: bytes | memoryview | str) -> None:
     with drafting(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 

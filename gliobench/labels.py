@@ -6,6 +6,15 @@ from enum import IntEnum
 from typing import Literal
 
 MODALITIES = ("t1", "t1ce", "t2", "flair")
+# What file names, `dataset.json` and manifests call them.
+MODALITY_NAMES = {name: name for name in MODALITIES} | {
+    "t1n": "t1",
+    "t1w": "t1",
+    "t1c": "t1ce",
+    "t1gd": "t1ce",
+    "t2w": "t2",
+    "t2f": "flair",
+}
 
 
 class Tissue(IntEnum):

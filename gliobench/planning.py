@@ -1,13 +1,18 @@
 """Writing down what a run will be, and whether its scores can stand beside others'."""
 
+import logging
+
 from gliobench.data.cohort import Cohort
-from gliobench.data.splits import PARTS, Split
-from gliobench.errors import InputError
+from gliobench.data.manifests import PARTS
+from gliobench.data.splits import Split
+from gliobench.errors import InputError, abridged
 from gliobench.files import digest
 from gliobench.registry import Model, NamedRecipe
 from gliobench.results.record import Counts, Plan
 from gliobench.scoring.protocols import find_protocol
 from gliobench.task import Task, shipped_tasks
+
+log = logging.getLogger(__name__)
 
 
 def plan_training(model: Model, task: Task, recipe: NamedRecipe, cohort: Cohort, split: Split, seed: int) -> Plan:
@@ -18,8 +23,11 @@ def plan_training(model: Model, task: Task, recipe: NamedRecipe, cohort: Cohort,
             "The test part never chooses a checkpoint: use train.keep=last and train.patience=0."
         )
     steps, full = (each.total_steps(len(split.cases("train"))) for each in (train, recipe.base.train))
-    shortened = [f"shortened to {steps:,} of {full:,} steps"] if steps < full else []
-    return draw_up(model, task, recipe, cohort, split, seed, cohort_caveats(task, cohort) + shortened)
+    caveats = cohort_caveats(task, cohort) + [f"shortened to {steps:,} of {full:,} steps"] * (steps < full)
+    if copies := [case for case in cohort.cases if case not in split.parts]:
+        log.warning(f"Left out of training, since a test case has the same scans: {abridged(copies)}.")
+        caveats.append(f"{len(copies):,} copies of test scans left out of training")
+    return draw_up(model, task, recipe, cohort, split, seed, caveats)
 
 
 def cohort_caveats(task: Task, cohort: Cohort) -> list[str]:
@@ -47,12 +55,11 @@ def draw_up(
         fold=split.fold,
         seed=seed,
         protocol=find_protocol(task.protocol).name,
-        labels=cohort.convention.name,
-        spacing_mm=cohort.spacing_mm,
+        labels=task.labels or cohort.convention.name,
         cases=Counts(**{part: len(split.cases(part)) for part in PARTS}, missing=cohort.missing),
         split_digest=digest(split.parts),
         data_digest=cohort.digest,
-        test_digest=digest({case: cohort.cases[case].summary.label_digest for case in split.cases("test")}),
+        test_digest=cohort.labels_digest(split.cases("test")),
         comparable=not caveats,
         caveats=caveats,
     )

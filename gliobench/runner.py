@@ -1,10 +1,11 @@
 """The stages in order: folders, cases, cache, batches, weights, label maps, scores, result, leaderboard."""
 
 import logging
+import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import torch
 from torch import nn
@@ -16,6 +17,7 @@ from gliobench.data.sampling import Sampler
 from gliobench.data.splits import Split, split_cases
 from gliobench.errors import InputError
 from gliobench.files import PathLike, file_digest
+from gliobench.forecast import Forecast, forecast
 from gliobench.hardware import Hardware, fastest_precision, pick_device
 from gliobench.inference.segmenter import Predictor
 from gliobench.models import pretrained
@@ -38,6 +40,25 @@ MAX_SEED = 2**32 - 1
 log = logging.getLogger(__name__)
 
 
+class _Options(TypedDict, total=False):
+    data: PathLike | None
+    out: PathLike | None
+    recipe: PathLike | None
+    fold: int | None
+    seed: int
+    device: str
+    settings: Mapping[str, Any] | None
+    partial: bool
+    cache: PathLike | None
+    jobs: int | None
+
+
+@overload
+def run(model: str, task: PathLike, *, dry_run: Literal[True], **options: Unpack[_Options]) -> Forecast: ...
+@overload
+def run(model: str, task: PathLike, *, dry_run: Literal[False] = False, **options: Unpack[_Options]) -> Run: ...
+@overload
+def run(model: str, task: PathLike, *, dry_run: bool, **options: Unpack[_Options]) -> Run | Forecast: ...
 def run(
     model: str,
     task: PathLike,
@@ -52,7 +73,8 @@ def run(
     partial: bool = False,
     cache: PathLike | None = None,
     jobs: int | None = None,
-) -> Run:
+    dry_run: bool = False,
+) -> Run | Forecast:
     """Train `model` on `task`, score it on the test part, and give it a row in `runs/leaderboard`.
 
     Called again with the same arguments, it resumes, or returns the finished run.
@@ -66,6 +88,7 @@ def run(
         partial: Accept a data set with cases missing, and mark the result as not comparable.
         cache: Default: `$GLIOBENCH_CACHE`, then `./cache`.
         jobs: Threads for preparing and scoring. Default: one per core.
+        dry_run: Check and cache the data and time a few steps, but write no run: return what it would take.
     """
     # Whatever can be wrong without the data is found before the data is read.
     chosen_model, chosen_task, chosen_device = find_model(model), find_task(task), pick_device(device)
@@ -81,12 +104,15 @@ def run(
 
     started = time.perf_counter()
     cohort = gather(chosen_task, data, cache, jobs, partial)
-    split = split_cases(chosen_task, {id: case.summary.scans_digest for id, case in cohort.cases.items()}, fold)
+    split = split_cases(chosen_task, cohort.patients, fold, cohort.manifest)
     plan = plan_training(chosen_model, chosen_task, named, cohort, split, seed)
     plan = plan.model_copy(update={"pretrained_digest": file_digest(start) if start else None})
     folder = RunFolder(Path(out) if out else RUNS / plan.name)
     plan, hardware = _resolve_precision(plan, folder, chosen_device)
     seconds = {"prepare": time.perf_counter() - started}
+
+    if dry_run:
+        return forecast(plan, Learner(network, plan.recipe, hardware), cohort, split, folder.path)
 
     with folder.claimed_for(plan):
         log.info(
@@ -100,7 +126,7 @@ def run(
             trained = _train(
                 chosen_model, Learner(network, plan.recipe, hardware), plan.seed, cohort, split, folder, seconds
             )
-            assess(plan, trained, [cohort.cases[case] for case in split.cases("test")], folder, jobs)
+            assess(plan, trained, cohort, split, folder, jobs)
         folder.checkpoint.unlink(missing_ok=True)
     return publish(folder)
 
@@ -136,8 +162,9 @@ def _train(
     network, recipe, hardware = learner.network, learner.recipe, learner.hardware
     cost = count(model, recipe)
     train, val = ([cohort.cases[case] for case in cases] for cases in (split.cases("train"), split.cases("val")))
-    folder.write_split(split.parts)
-    folder.write_seen({each.case.id: each.summary.scans_digest for each in train + val})
+    folder.write_split(split.parts, cohort.patients, cohort.marks)
+    if not folder.checkpoint.exists():  # predictions are kept only with the weights that made them
+        shutil.rmtree(folder.predictions, ignore_errors=True)
 
     predictor = Predictor(network, recipe, hardware)
     sampler = Sampler(train, cohort.convention, recipe, seed, hardware)

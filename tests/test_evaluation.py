@@ -94,7 +94,7 @@ def test_weights_trained_elsewhere(brief_run, phantoms):
     evaluated = gliobench.evaluate("theirs.pt", "toy", **described, settings=ARCHITECTURE)
     assert len(evaluated.scores.cases) == 30
     assert {case: evaluated.scores.cases[case] for case in brief_run.scores.cases} == brief_run.scores.cases
-    assert "trained elsewhere" in evaluated.leaderboard_page.read_text()
+    assert "trained elsewhere" in evaluated.leaderboard_page.read_text().partition("## Not ranked")[2]
     with pytest.raises(InputError, match="do not fit the network"):
         gliobench.evaluate("theirs.pt", "toy", **described)
     with pytest.raises(InputError, match="--model"):

@@ -2,15 +2,20 @@ import csv
 import hashlib
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 from filelock import FileLock
 
 import gliobench
 from gliobench import InputError
+from gliobench.cli import main
+from gliobench.models.scenet import SCENet
+from gliobench.recipe import Recipe
 from gliobench.roster import training_folds
 from tests.support import BRIEF, REAL, link_case, load, needs_real_data, reference_scores, rewrite
 
@@ -24,7 +29,7 @@ def test_the_run_folder_holds_what_the_docs_say(brief_run, phantoms):
     visible = {path.name for path in folder.glob("[!.]*")}
     assert visible == {
         "plan.json",
-        "seen.json",
+        "patients.json",
         "result.json",
         "cases.csv",
         "split.csv",
@@ -90,6 +95,46 @@ def test_a_folder_is_never_taken_over(cohort):
     rewrite(cohort / "Toy_001/Toy_001_t1.nii.gz", np.flip)
     with pytest.raises(InputError, match="scans or their labels have changed"):
         brief(cohort, out="run")
+
+
+def test_a_dry_run_tells_what_the_run_would_be_and_writes_none(cohort, capsys, monkeypatch):
+    monkeypatch.setattr("gliobench.forecast.TIMING_SECONDS", 0)
+    expected = brief(cohort, dry_run=True)
+    main(
+        [
+            "run",
+            "scenet",
+            "custom",
+            "--data",
+            str(cohort),
+            "--recipe",
+            "toy",
+            "--dry-run",
+            *(f"--set={k}={v}" for k, v in BRIEF.items()),
+        ]
+    )
+    recipe, facts = capsys.readouterr().out.split("\n\n")
+    assert not Path("runs").exists()
+    assert all(title in facts for title in ("Test ", "Disk ", "Memory ", "Time "))
+
+    real = brief(cohort)
+    assert (expected.folder, expected.plan.identity(), expected.steps) == (real.folder, real.result.identity(), 4)
+    assert sum(path.stat().st_size for path in real.folder.rglob("*")) < expected.run_bytes
+    assert Recipe.parse(tomllib.loads(recipe), "recipe").model == real.result.recipe.model
+
+
+@pytest.mark.parametrize(("training", "advice"), [(True, "train.pieces"), (False, "infer.tiled")])
+def test_out_of_memory_names_the_settings_that_help(cohort, monkeypatch, training, advice):
+    real = SCENet.forward
+
+    def greedy(network, x):
+        if network.training == training and not x.is_meta:
+            torch.empty(2**60, dtype=torch.uint8)
+        return real(network, x)
+
+    monkeypatch.setattr(SCENet, "forward", greedy)
+    with pytest.raises(InputError, match=f"Out of memory.*{advice}"):
+        brief(cohort)
 
 
 def test_edited_weights_are_noticed(brief_run, cohort):

@@ -1,5 +1,6 @@
 """The command line. Each verb parses, calls the function of the same name, and prints."""
 
+import errno
 import logging
 import sys
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from gliobench.cli.submit import submit
 from gliobench.errors import InputError
 
 INTERRUPTED = 130
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = App(
     name="gliobench",
@@ -59,7 +61,8 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         sys.exit(str(error))
     except OSError as error:
-        sys.exit(f"{error.filename2 or error.filename or 'Cannot go on'}: {error.strerror or error}.")
+        advice = " Make room, and the same command carries on." if error.errno in _DISK_FULL else ""
+        sys.exit(f"{error.filename or 'Cannot go on'}: {error.strerror or error}.{advice}")
     except KeyboardInterrupt:
         print("Interrupted. The same command carries on from what was saved.", file=sys.stderr)
         sys.exit(INTERRUPTED)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import gliobench
 from gliobench.cli import options
+from gliobench.cli.display import print_facts
 from gliobench.errors import InputError, abridged
 
 _HEADINGS = {
@@ -11,18 +12,36 @@ _HEADINGS = {
 }
 
 
-def check(task: options.Edition, /, *, zip: Path, partial: bool = False) -> None:
-    """Find everything in a submission that the portal would reject, or silently score wrongly.
+def check(
+    task: options.Task,
+    /,
+    *,
+    data: options.Data = None,
+    zip: Path | None = None,
+    partial: bool = False,
+    cache: options.Cache = None,
+    jobs: options.Jobs = None,
+) -> None:
+    """Find every problem in a data folder, or in a submission.
 
     Args:
-        zip: Anybody's zip or tar of label maps.
+        zip: Anybody's zip or tar of label maps, to check against the edition's portal.
         partial: Missing cases are no problem.
     """
-    report = gliobench.check(task, zip=zip, partial=partial)
+    report = gliobench.check(task, data=data, zip=zip, partial=partial, cache=cache, jobs=jobs)
+    print_facts(report.facts)
     if report.ok:
-        print(f"{zip} is fit to upload: {report.cases} cases.")
+        print(f"{zip} is fit to upload: {report.cases} cases." if zip else "No problems.")
         return
-    lines = [f"{zip} is not fit to upload."]
+    lines = [f"{zip} is not fit to upload." if zip else "The data is not fit to run on."]
     for (outcome, cause), names in report.grouped().items():
-        lines += [f"{_HEADINGS[outcome]} ({len(names)}): {cause}.", f"  {abridged(names)}"]
-    raise InputError("\n".join([*lines, "`gliobench submit` makes a correct archive from the same maps."]))
+        lines += (
+            [cause]
+            if outcome == "unusable"
+            else [f"{_HEADINGS[outcome]} ({len(names):,}): {cause}.", f"  {abridged(names, most=20)}"]
+        )
+    if zip:
+        lines.append("`gliobench submit` makes a correct archive from the same maps.")
+    elif any(problem.outcome == "left out" for problem in report.problems):
+        lines.append("--partial accepts missing cases, and marks the result as not comparable.")
+    raise InputError("\n".join(lines))

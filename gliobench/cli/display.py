@@ -1,7 +1,7 @@
 """Tables on stdout: ruled on a terminal, plain aligned lines when piped."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gliobench.labels import REGION_TITLES
@@ -27,13 +27,21 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: b
     Console(markup=False, emoji=False, highlight=False, width=None if terminal else _PIPED_WIDTH).print(table)
 
 
+def print_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts), default=0) + 2
+    for title, fact in facts.items():
+        print(f"{title:<{width}}{fact}".rstrip())
+
+
 def print_run(run: "Run") -> None:
     result = run.result
-    print(f"\nRun folder   {run.folder}")
-    print(f"Leaderboard  {run.leaderboard_page}")
-    print(f"Cost         {result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs")
-    if not result.comparable:
-        print(f"Status       not comparable: {'; '.join(result.caveats)}")
+    facts = {
+        "Run folder": str(run.folder),
+        "Leaderboard": str(run.leaderboard_page),
+        "Cost": f"{result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs",
+    }
+    print()
+    print_facts(facts | ({} if result.comparable else {"Status": f"not comparable: {'; '.join(result.caveats)}"}))
     print()
     print_scores(run.scores)
 

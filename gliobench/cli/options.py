@@ -20,7 +20,9 @@ Settings = Annotated[
     list[str] | None,
     Parameter(name="--set", help="KEY=VALUE: change one key of the recipe, as in `train.steps=1000`. Repeatable."),
 ]
-Data = Annotated[Path | None, Parameter(help="The folder of scans. Default: `$GLIOBENCH_DATA`, then `./data`.")]
+Data = Annotated[
+    Path | None, Parameter(help="The folder of scans, or a manifest. Default: `$GLIOBENCH_DATA`, then `./data`.")
+]
 Cache = Annotated[Path | None, Parameter(help="Default: `$GLIOBENCH_CACHE`, then `./cache`.")]
 Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when there is one.")]
 Edition = Annotated[str, Parameter(help="`brats2019`, `brats2020`, `brats2021` or `brats2023`.")]

@@ -1,8 +1,15 @@
+import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import gliobench
 from gliobench.cli import options
-from gliobench.cli.display import print_run
+from gliobench.cli.display import print_facts, print_run
+from gliobench.errors import abridged
+from gliobench.progress import clock
+
+if TYPE_CHECKING:
+    from gliobench.forecast import Forecast
 
 
 def run(
@@ -20,6 +27,7 @@ def run(
     partial: options.Partial = False,
     cache: options.Cache = None,
     jobs: options.Jobs = None,
+    dry_run: bool = False,
 ) -> None:
     """Train a model on a task, score it, and give it a leaderboard row.
 
@@ -29,8 +37,11 @@ def run(
         out: The run's folder. Default: one named after the run, under `./runs`.
         fold: Which fifth of the patients to test on, from 0 to 4. Default: 0.
         seed: Decides the initial weights and the samples, but not the split.
+        dry_run: Show the recipe, the split, and measured needs of time, memory and disk; train nothing.
     """
-    finished = gliobench.run(
+    from gliobench.forecast import Forecast
+
+    outcome = gliobench.run(
         model,
         task,
         data=data,
@@ -43,5 +54,35 @@ def run(
         partial=partial,
         cache=cache,
         jobs=jobs,
+        dry_run=dry_run,
     )
-    print_run(finished)
+    if isinstance(outcome, Forecast):
+        _print_forecast(outcome)
+    else:
+        print_run(outcome)
+
+
+def _print_forecast(forecast: "Forecast") -> None:
+    from gliobench.data.manifests import PARTS
+    from gliobench.schema import flatten
+
+    plan = forecast.plan
+    print(f"# Recipe {plan.recipe_name} for {plan.title}, resolved")
+    for key, value in flatten(plan.recipe.model_dump(mode="json", exclude_none=True)).items():
+        print(f"{key} = {json.dumps(value)}")
+    print()
+    parts = {part: forecast.split.cases(part) for part in PARTS}
+    print_facts(
+        {
+            "Task": f"{plan.task.name}, fold {plan.fold}, seed {plan.seed}, protocol {plan.protocol}",
+            **{part.title(): f"{len(cases):,} cases  {abridged(cases, most=3)}" for part, cases in parts.items()},
+            "Status": "comparable" if plan.comparable else f"not comparable: {'; '.join(plan.caveats)}",
+            "Run folder": str(forecast.folder),
+            "Hardware": forecast.hardware,
+            "Disk": f"{forecast.cache_bytes / 1e9:,.2f} GB of cache, "
+            f"and up to {forecast.run_bytes / 1e9:,.2f} GB for the run",
+            "Memory": f"{forecast.peak_memory_bytes / 2**30:.1f} GiB at the peak",
+            "Time": f"about {clock(forecast.seconds)}: {forecast.steps:,} steps of {forecast.seconds_per_step:.2f} s, "
+            f"and {forecast.seconds_per_case:.1f} s to predict a case",
+        }
+    )

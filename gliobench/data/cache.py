@@ -9,6 +9,7 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,13 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from gliobench.boxes import NOWHERE, Array, Box, Window, bounding_box
+from gliobench.boxes import Array, Box, Window, bounding_box
 from gliobench.data.discovery import Case
 from gliobench.data.intensities import Scaling, scalings
-from gliobench.data.labelmaps import tumour_of, values_in
-from gliobench.data.nifti import Geometry, Volume, read_volume
-from gliobench.errors import InputError, bulleted
-from gliobench.files import PathLike, digest, write_whole
+from gliobench.data.loading import LoadedCase, load_case
+from gliobench.data.nifti import Geometry
+from gliobench.files import PathLike, digest, sweep_drafts, write_whole
+from gliobench.findings import Problem, refuse_cases
 from gliobench.labels import MODALITIES
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
@@ -30,10 +31,11 @@ from gliobench.recipe import Extent, Normalisation
 from gliobench.schema import Frozen
 
 CACHE_VERSION = 1
+_ABANDONED_SECONDS = 3600
 
 
 class Summary(Frozen):
-    """What is known of a case without reading its voxels. Shapes and boxes are in BraTS's axes."""
+    """What is known of a case without reading its voxels. Shapes and boxes are on the working grid."""
 
     sources: str
     """Changes when a source file does."""
@@ -42,10 +44,10 @@ class Summary(Frozen):
     brain: Box
     tumour: Box
     scalings: dict[Normalisation, list[Scaling]]
-    label_values: set[int]
     scans_digest: str
     """Of the voxels, so the same in any layout, compression or file name."""
-    label_digest: str
+    label_digests: dict[int, str]
+    """For each value in the label file, of where it is."""
 
     def field(self, extent: Extent) -> Box:
         return self.brain if extent == "brain" else Box((0, 0, 0), self.shape)
@@ -88,90 +90,74 @@ def cache_folder(given: PathLike | None) -> Path:
     return Path(given or os.environ.get("GLIOBENCH_CACHE") or "cache").expanduser()
 
 
-def prepare_cases(cases: list[Case], cache: Path, jobs: int | None = None) -> list[Prepared]:
-    """Check and cache every case that is not cached yet. One error lists all the bad ones."""
-
-    def attempt(case: Case) -> Prepared | str:
-        try:
-            return prepare_case(case, cache)
-        except InputError as error:
-            return str(error)
-
-    outcomes = list(track(map_ahead(attempt, cases, jobs), "Preparing", len(cases)))
-    if problems := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-        raise InputError(
-            f"Cannot use {len(problems)} of {len(cases)} cases:{bulleted(problems)}"
-            "Put that right, or move the case out of the data folder."
-        )
-    return [outcome for outcome in outcomes if isinstance(outcome, Prepared)]
+def prepare_cases(cases: list[Case], cache: Path) -> list[Prepared]:
+    prepared, problems = try_preparing(cases, cache)
+    refuse_cases(problems)
+    return prepared
 
 
-def prepare_case(case: Case, cache: Path) -> Prepared:
-    files = [*case.scans, *([case.label] if case.label else [])]
-    if dangling := [file for file in files if not file.exists()]:
-        raise InputError(f"{dangling[0]} is a link to a file that does not exist.")
-    path = cache / f"{digest([str(file.resolve()) for file in files])[:32]}.safetensors"
+def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tuple[list[Prepared], list[Problem]]:
+    """Check and cache every case that is not cached yet. Processes may share a cache."""
+    sweep_drafts(cache, older_than_seconds=_ABANDONED_SECONDS)
+    outcomes = list(track(map_ahead(partial(_prepare, cache=cache), cases, jobs), "Preparing", len(cases)))
+    problems = [
+        Problem("unusable", cause, case.id)
+        for case, each in zip(cases, outcomes, strict=True)
+        if isinstance(each, list)
+        for cause in each
+    ]
+    return [each for each in outcomes if isinstance(each, Prepared)], problems
+
+
+def _prepare(case: Case, cache: Path) -> Prepared | list[str]:
+    """The case, or all that is wrong with it."""
+    files = list(dict.fromkeys([*case.scans.values(), *([case.label] if case.label else [])]))
+    if absent := [f"{file} does not exist, or is a link to nothing." for file in files if not file.is_file()]:
+        return absent
+    roles = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels]
+    path = cache / f"{digest(roles)[:32]}.safetensors"
     stats = [file.stat() for file in files]
     sources = digest([CACHE_VERSION, [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]])
     with suppress(FileNotFoundError, SafetensorError, ValidationError), safe_open(path, "numpy") as file:
         summary = Summary.model_validate_json(file.metadata()["summary"])
         if summary.sources == sources:
             return Prepared(case, path, summary)
-    arrays, summary = _pack(case, sources)
+    loaded = load_case(case)
+    if isinstance(loaded, list):
+        return loaded
+    arrays, summary = _pack(loaded, sources)
     write_whole(path, save(arrays, {"summary": summary.model_dump_json()}))
     return Prepared(case, path, summary)
 
 
-def _pack(case: Case, sources: str) -> tuple[dict[str, Array], Summary]:
-    volumes = [read_volume(path) for path in case.scans]
-    scans = [_aligned(volume, volumes[0]) for volume in volumes]
-    brain = bounding_box(*scans)
-    mask = np.logical_or.reduce([scan[brain.slices] != 0 for scan in scans])
-    columns = [_checked(scan[brain.slices][mask], path) for scan, path in zip(scans, case.scans, strict=True)]
+def _pack(case: LoadedCase, sources: str) -> tuple[dict[str, Array], Summary]:
+    brain = bounding_box(*case.scans)
+    mask = np.logical_or.reduce([scan[brain.slices] != 0 for scan in case.scans])
+    columns = [_narrowed(scan[brain.slices][mask]) for scan in case.scans]
     statistics = [scalings(column) for column in columns]
-
-    tumour, labels = NOWHERE, np.zeros(NOWHERE.shape, np.uint8)
-    if case.label:
-        tumour, labels = tumour_of(_aligned(read_volume(case.label), volumes[0]), str(case.label))
-
     arrays = {
         "voxels": np.stack(columns, axis=1),
         "mask": np.ascontiguousarray(np.packbits(mask, axis=-1)),
         "plane_starts": np.cumsum([0, *map(np.count_nonzero, mask)]),
-        "tumour": labels,
+        "tumour": case.labels,
     }
     return arrays, Summary(
         sources=sources,
-        geometry=volumes[0].geometry,
-        shape=scans[0].shape,
+        geometry=case.geometry,
+        shape=case.scans[0].shape,
         brain=brain,
-        tumour=tumour,
+        tumour=case.tumour,
         scalings={name: [each[name] for each in statistics] for name in statistics[0]},
-        label_values=values_in(labels),
         scans_digest=_digest(brain, arrays["mask"], arrays["voxels"]),
-        label_digest=_digest(tumour, labels),
+        label_digests={value: _digest(case.tumour, case.labels == value) for value in case.label_values},
     )
 
 
-def _aligned(volume: Volume, first: Volume) -> Array:
-    voxels = volume.on_grid(first.geometry)
-    if voxels is None:
-        raise InputError(
-            f"{volume.source} is not on the grid of its T1 scan. Register it, or restore its header.\n"
-            f"  It has:    {volume.geometry}\n  Expected:  {first.geometry}"
-        )
-    return first.geometry.to_brats_axes(voxels)
-
-
-def _checked(values: Array, path: Path) -> Array:
-    """As int16 where that loses nothing, as it does for most BraTS scans stored as floats."""
-    if not values.any():
-        raise InputError(f"{path} is empty: every voxel is 0.")
+def _narrowed(values: Array) -> Array:
+    """As int16 where that loses nothing, as it does for most BraTS scans stored as floats; else float32."""
     if values.dtype == np.int16:
         return values
     values = values.astype(np.float32)
-    if not np.isfinite(values).all():
-        raise InputError(f"{path} holds NaN or infinity. Set voxels outside the brain to 0.")
     narrow = values.clip(-(2**15), 2**15 - 1).astype(np.int16)
     return narrow if np.array_equal(narrow, values) else values
 

@@ -1,23 +1,27 @@
-"""A task's cases on this machine: found, checked, cached, and their labels understood."""
+"""A task's cases on this machine: found, checked, cached, their labels understood and their patients known."""
 
 import logging
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
-from gliobench.data.cache import Prepared, cache_folder, prepare_cases
-from gliobench.data.discovery import SEG, Case, Found, complete_cases, find_scanned
-from gliobench.data.labelmaps import settle_truth
+from gliobench.data.cache import Prepared, cache_folder, try_preparing
+from gliobench.data.descriptions import described_convention, descriptions_of
+from gliobench.data.discovery import SEG, try_completing
+from gliobench.data.labelmaps import settle_truth, shared
+from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import PHANTOM_VERSION, phantom_ids, write_phantoms
-from gliobench.errors import InputError, abridged
+from gliobench.data.selection import Selection, select
+from gliobench.data.splits import group_by_patient, leaks
+from gliobench.errors import InputError, abridged, bulleted
 from gliobench.files import PathLike, digest
+from gliobench.findings import Problem, Report, refuse_cases
 from gliobench.labels import CONVENTIONS, Convention
-from gliobench.roster import roster, training_folds
+from gliobench.roster import patient_of
 from gliobench.task import Task, find_task
 
-SPACING_TOLERANCE = 0.05
+_STATE_LABELS = 'Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<convention>"`.'
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +33,34 @@ class Cohort:
     missing: int
     """Cases that the task has and this copy lacks, or holds without a label."""
     convention: Convention
-    spacing_mm: tuple[float, ...]
+    manifest: Manifest
 
-    @property
+    @cached_property
+    def marks(self) -> dict[str, list[str]]:
+        """What each case's patient can be known by. Cases that have a mark in common are one patient's."""
+        listed = self.manifest.patients
+        return {
+            case: [
+                patient_of(case),
+                f"scans {each.summary.scans_digest}",
+                *([f"listed {listed[case]}"] if listed else []),
+            ]
+            for case, each in self.cases.items()
+        }
+
+    @cached_property
+    def patients(self) -> dict[str, str]:
+        return group_by_patient(self.marks)
+
+    def labels_digest(self, cases: list[str]) -> str:
+        """Of the tissues, so the same under any label convention."""
+        by_value = {case: self.cases[case].summary.label_digests for case in cases}
+        return digest({case: [each.get(value) for value in self.convention.values] for case, each in by_value.items()})
+
+    @cached_property
     def digest(self) -> str:
-        return digest({id: (each.summary.scans_digest, each.summary.label_digest) for id, each in self.cases.items()})
+        scans = [each.summary.scans_digest for each in self.cases.values()]
+        return digest([scans, self.labels_digest(list(self.cases))])
 
     @property
     def cache_bytes(self) -> int:
@@ -53,39 +80,52 @@ def prepare(
 
 
 def gather(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool) -> Cohort:
-    folder = _phantom_folder(task, data, cache) if task.phantoms else data_folder(data)
-    cases, missing = _select(task, folder, partial)
-    prepared = prepare_cases(cases, cache_folder(cache), jobs)
-    convention = settle_truth(
-        {each.case.id: each.summary.label_values for each in prepared},
-        CONVENTIONS[task.labels] if task.labels else None,
-        fix='Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<convention>"`.',
+    """The cohort, or an error that says what is wrong with it."""
+    cohort, problems = survey(task, data, cache, jobs, partial)
+    expected = len(cohort.cases) + cohort.missing
+    shortfall = f"{cohort.folder} holds {len(cohort.cases):,} labelled cases of the {expected:,} in {task.name}."
+    if not problems:
+        if cohort.missing:
+            log.warning(shortfall)
+        return cohort
+    refuse_cases([each for each in problems if each.outcome == "unusable"])
+    gaps = [
+        f"{cause.capitalize()}: {abridged(names, most=4)}"
+        for (_, cause), names in Report(0, problems).grouped().items()
+    ]
+    raise InputError(
+        f"{shortfall}{bulleted(gaps)}Complete the data, or add --partial for a result marked as not comparable."
     )
-    spacing_mm = prepared[0].summary.geometry.brats_spacing_mm
-    check_spacing(prepared, spacing_mm, f"{prepared[0].case.id} has")
-    return Cohort(folder, {each.case.id: each for each in prepared}, missing, convention, spacing_mm)
+
+
+def survey(
+    task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool
+) -> tuple[Cohort, list[Problem]]:
+    """The usable cases, and every problem with the rest. Only finding no data at all is an error."""
+    place = _phantom_folder(task, data, cache) if task.phantoms else data_folder(data)
+    manifest = Manifest() if task.edition or task.phantoms else find_manifest(place)
+    folder = manifest.file.parent if manifest.file else place
+    selection = select(task, folder, manifest)
+    complete, problems = try_completing(selection.members)
+    if not any(SEG in each.files for each in selection.members) and not problems:
+        raise InputError(f"No case in {folder} has a label file, <case>_seg.nii.gz.\n{task.source}")
+    prepared, faults = try_preparing([case for case in complete if case.label], cache_folder(cache), jobs)
+    problems += faults
+
+    convention = CONVENTIONS[task.labels or "brats"]
+    try:
+        convention = _convention(task, prepared) if prepared else convention
+    except InputError as error:
+        problems.append(Problem("unusable", str(error), "labels"))
+    labelled = sum(SEG in each.files for each in selection.members)
+    cases = {each.case.id: each for each in prepared}
+    cohort = Cohort(folder, cases, selection.expected - labelled, convention, manifest)
+    problems += leaks(cohort.patients, manifest)
+    return cohort, problems + ([] if partial else _gaps(selection))
 
 
 def data_folder(given: PathLike | None) -> Path:
     return Path(given or os.environ.get("GLIOBENCH_DATA") or "data").expanduser()
-
-
-def check_spacing(cases: list[Prepared], expected_mm: tuple[float, ...], whose: str) -> None:
-    """A network knows sizes in voxels, so scans of another voxel size would be segmented badly."""
-    odd = [
-        f"{each.case.id} ({_millimetres(spacing)})"
-        for each in cases
-        if not np.allclose(spacing := each.summary.geometry.brats_spacing_mm, expected_mm, rtol=SPACING_TOLERANCE)
-    ]
-    if odd:
-        raise InputError(
-            f"{whose} voxels of {_millimetres(expected_mm)}, unlike {abridged(odd, most=4)}.\n"
-            "Resample the scans to one voxel size."
-        )
-
-
-def _millimetres(spacing: tuple[float, ...]) -> str:
-    return "x".join(f"{mm:g}" for mm in spacing[::-1]) + " mm"
 
 
 def _phantom_folder(task: Task, data: PathLike | None, cache: PathLike | None) -> Path:
@@ -96,49 +136,19 @@ def _phantom_folder(task: Task, data: PathLike | None, cache: PathLike | None) -
     return folder
 
 
-def _select(task: Task, folder: Path, partial: bool) -> tuple[list[Case], int]:
-    """The task's labelled cases in `folder`, and how many more there should be."""
-    found = find_scanned(folder, task.source)
-    listed = list(training_folds(task.edition)) if task.edition else phantom_ids(task.cases) if task.phantoms else []
-    members = _listed_members(task, listed, found, folder) if listed else list(found.values())
-    cases = [case for case in complete_cases(members) if case.label]
-    if not cases:
-        raise InputError(f"No case in {folder} has a label file, <case>_seg.nii.gz.\n{task.source}")
-
-    expected = len(listed) or task.cases or len(members)
-    if len(cases) > expected:
-        raise InputError(f"{task.name} has {expected} cases, but {folder} holds {len(cases)}. Use the task 'custom'.")
-    if len(cases) < expected:
-        present = {member.id for member in members}
-        gaps = {
-            "No label": [member.id for member in members if SEG not in member.files],
-            "Not found": [case for case in listed if case not in present],
-        }
-        shortfall = f"{folder} holds {len(cases):,} labelled cases of the {expected:,} in {task.name}."
-        if not partial:
-            details = "".join(f"\n  {gap}: {abridged(ids, most=4)}" for gap, ids in gaps.items() if ids)
-            raise InputError(
-                f"{shortfall}{details}\nComplete the data, or add --partial for a result marked as not comparable."
-            )
-        log.warning(shortfall)
-    return cases, expected - len(cases)
+def _convention(task: Task, prepared: list[Prepared]) -> Convention:
+    """A `dataset.json` comes first: converted for nnU-Net, an edition keeps its names but not its labels."""
+    descriptions = descriptions_of(each.case.label for each in prepared if each.case.label)
+    described = shared(map(described_convention, descriptions))
+    stated = CONVENTIONS[task.labels] if task.labels and not (descriptions and task.edition) else None
+    values = {each.case.id: set(each.summary.label_digests) for each in prepared}
+    return settle_truth(values, described or stated, _STATE_LABELS, trust_names=not descriptions)
 
 
-def _listed_members(task: Task, listed: list[str], found: dict[str, Found[Path]], folder: Path) -> list[Found[Path]]:
-    """Those of `found` that the task lists, under their official spelling."""
-    members = [replace(found[case.lower()], id=case) for case in listed if case.lower() in found]
-    if not members:
-        others = abridged([each.id for each in found.values()], most=3)
-        raise InputError(
-            f"No case of {task.name}, such as {listed[0]}, is in {folder}. It holds {others}.\n"
-            f"{task.source}\nFor other cohorts there is the task 'custom'."
-        )
-    # One folder may hold several editions. A labelled case that none of them trains on deserves a word.
-    wanted = {case.lower() for case in listed}
-    if strangers := [
-        each.id
-        for key, each in found.items()
-        if SEG in each.files and key not in wanted and not (key in roster() and roster()[key].fold)
-    ]:
-        log.warning(f"Left out, as no training cases of {task.name}: {abridged(strangers, most=4)}.")
-    return members
+def _gaps(selection: Selection) -> list[Problem]:
+    unnamed = selection.expected - len(selection.members) - len(selection.absent)
+    absent = selection.absent + [f"{unnamed:,} more cases"] * (unnamed > 0)
+    unlabelled = [each.id for each in selection.members if SEG not in each.files]
+    return [Problem("left out", "no label", case) for case in unlabelled] + [
+        Problem("left out", "not found", case) for case in absent
+    ]

@@ -5,6 +5,7 @@ A file's first axis varies fastest, so arrays here are its transposed view, (z, 
 
 import gzip
 import io
+import logging
 import math
 import zlib
 from dataclasses import dataclass
@@ -25,10 +26,12 @@ from gliobench.files import write_whole
 from gliobench.schema import Frozen
 
 MAX_VOXELS = 2**28  # 30 times a BraTS scan
-MAX_EXTENSION_BYTES = 2**24
+MAX_BYTES = 2**30  # of a file, unpacked
 TOLERANCE_MM = 1e-3
 
 _HEADER_BYTES = 348
+_SLACK_BYTES = 4096
+_SILENCE = logging.Logger(__name__, logging.CRITICAL + 1)  # nibabel would narrate each small repair of a header
 # All that places the voxels, and none of the free text, which may name a patient.
 _PLACEMENT = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
@@ -81,9 +84,9 @@ class Geometry(Frozen):
         return np.asarray(orientations.io_orientation(self.affine))
 
     @property
-    def brats_spacing_mm(self) -> tuple[float, ...]:
-        """The spacing of the arrays that `to_brats_axes` returns."""
-        return tuple(self.spacing_mm[::-1][np.argsort(self.axes[:, 0])][::-1].tolist())
+    def brats_order(self) -> list[int]:
+        """For each axis of what `to_brats_axes` returns, the axis of the array that it was."""
+        return [2 - int(axis) for axis in np.argsort(self.axes[:, 0])[::-1]]
 
     def to_brats_axes(self, voxels: Array) -> Array:
         """Flip and transpose a volume on this grid to run left, posterior and superior, as BraTS does."""
@@ -92,14 +95,15 @@ class Geometry(Frozen):
     def from_brats_axes(self, voxels: Array) -> Array:
         return _reorient(voxels, _BRATS_AXES, self.axes)
 
+    @property
+    def grid(self) -> str:
+        size, spacing = "x".join(map(str, self.shape)), "x".join(f"{mm:.4g}" for mm in self.spacing_mm[::-1])
+        placed = self.placement["qform_code"] or self.placement["sform_code"]
+        axes = f"axes {''.join(orientations.ornt2axcodes(self.axes))}" if placed else "no orientation"
+        return f"{size} voxels of {spacing} mm, {axes}"
+
     def __str__(self) -> str:
-        size = "x".join(map(str, self.shape))
-        spacing = "x".join(f"{mm:g}" for mm in self.spacing_mm[::-1])
-        origin = ", ".join(f"{mm + 0:g}" for mm in self.affine[:3, 3])
-        axes = "".join(orientations.ornt2axcodes(self.axes))
-        if not (self.placement["qform_code"] or self.placement["sform_code"]):
-            return f"{size} voxels of {spacing} mm, with no position or orientation"
-        return f"{size} voxels of {spacing} mm, axes {axes}, origin ({origin})"
+        return f"{self.grid}, origin ({', '.join(f'{mm + 0:g}' for mm in self.affine[:3, 3])})"
 
 
 @dataclass(frozen=True)
@@ -141,39 +145,53 @@ def _reorient(voxels: Array, start: Array, end: Array) -> Array:
 
 
 def read_volume(path: Readable) -> Volume:
+    return read_volumes(path, 1)[0]
+
+
+def read_volumes(path: Readable, count: int) -> list[Volume]:
+    """The `count` 3-D volumes of a file, which must hold just so many."""
     try:
         with path.open("rb") as file:
-            return _read(file, str(path), packed=path.name.lower().endswith(".gz"))
+            return _read(file, str(path), count, packed=path.name.lower().endswith(".gz"))
+    except (gzip.BadGzipFile, deflate.DeflateError, zlib.error, EOFError, ValueError, HeaderDataError, WrapStructError):
+        raise InputError(f"{path} is truncated, corrupt or not NIfTI-1. Copy or export it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (deflate.DeflateError, zlib.error, EOFError, ValueError, HeaderDataError, WrapStructError):
-        raise InputError(f"{path} is truncated, corrupt or not NIfTI-1. Copy or export it again.") from None
 
 
-def _read(file: BinaryIO, path: str, packed: bool) -> Volume:
-    header = Nifti1Header((gzip.GzipFile(fileobj=file) if packed else file).read(_HEADER_BYTES))
+def _read(file: BinaryIO, path: str, volumes: int, packed: bool) -> list[Volume]:
+    header = Nifti1Header((gzip.GzipFile(fileobj=file) if packed else file).read(_HEADER_BYTES), check=False)
+    if header["magic"] != b"n+1":
+        raise ValueError
+    header.check_fix(logger=_SILENCE)
     shape, dtype, offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
     count = math.prod(shape)
-    if len(shape) < 3 or count != math.prod(shape[:3]) or min(shape) < 1 or dtype.kind not in "uif":
+    if len(shape) < 3 or math.prod(shape[3:]) != volumes or min(shape) < 1 or dtype.kind not in "uif":
+        expected = "one 3-D volume of numbers, not one-hot channels, probabilities or stacked modalities"
         raise InputError(
-            f"{path} has shape {shape} of {dtype}. Expected one 3-D volume of numbers, "
-            "not one-hot channels, probabilities or stacked modalities."
+            f"{path} has shape {shape} of {dtype}. Expected {f'{volumes} channels' if volumes > 1 else expected}."
         )
-    if count > MAX_VOXELS or offset > MAX_EXTENSION_BYTES:
-        raise InputError(f"{path} claims {shape} voxels at byte {offset}; the limit is {MAX_VOXELS:,} voxels.")
+    size = offset + count * dtype.itemsize
+    if count // volumes > MAX_VOXELS or size > MAX_BYTES:
+        raise InputError(
+            f"{path} claims {shape} voxels in {size:,} bytes; "
+            f"the limit is {MAX_VOXELS:,} voxels and {MAX_BYTES:,} bytes."
+        )
     geometry = Geometry.of(header)
     if np.isnan(geometry.axes).any():
         raise InputError(f"The header of {path} does not say where its axes point. Export it again.")
 
+    # What the header promises is the most that is ever read or unpacked, whatever follows it.
+    length = file.seek(0, io.SEEK_END)
     file.seek(0)
-    content: Any = file.read()
+    content: Any = file.read(min(length, size + size // 100 + _SLACK_BYTES))
     if packed:
-        content = deflate.gzip_decompress(content, offset + count * dtype.itemsize + _HEADER_BYTES)
-    voxels = np.frombuffer(content, dtype, count, offset).reshape(shape[2::-1])
+        content = deflate.gzip_decompress(content, size + _SLACK_BYTES)
+    voxels = np.frombuffer(content, dtype, count, offset).reshape(volumes, *shape[2::-1])
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         voxels = voxels * np.float32(slope) + np.float32(intercept)
-    return Volume(path, voxels, geometry, header["descrip"].item().decode("latin-1"))
+    return [Volume(path, each, geometry, header["descrip"].item().decode("latin-1")) for each in voxels]
 
 
 def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:

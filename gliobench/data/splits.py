@@ -1,16 +1,15 @@
 """Dividing a cohort by patient, so that nobody is both trained on and tested."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from gliobench.data.manifests import Manifest, Part
 from gliobench.errors import InputError
 from gliobench.files import digest
-from gliobench.roster import patient_of, training_folds
+from gliobench.findings import Problem
+from gliobench.roster import training_folds
 from gliobench.task import FOLDS, Task
-
-Part = Literal["train", "val", "test"]
-PARTS: tuple[Part, ...] = get_args(Part)
 
 VAL_SHARE = 0.1
 
@@ -23,31 +22,10 @@ class Split(NamedTuple):
         return [case for case, own in self.parts.items() if own == part]
 
 
-def split_cases(task: Task, scans: Mapping[str, str], fold: int | None) -> Split:
-    """Split the cases of `scans`, which maps each to a digest of its voxels.
-
-    Without a `fold`, take the first that has a case to test: 0, unless most cases are missing.
+def group_by_patient(marks: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Each case's patient. Cases that share a mark, directly or through others, have the same one, which is
+    named after the least of their first marks.
     """
-    groups = _patient_groups(scans)
-    splits = [
-        Split(each, _shipped(task, groups, each) if task.edition else _by_ratio(task, groups, each))
-        for each in range(FOLDS)
-    ]
-    usable = [split for split in splits if split.cases("train") and split.cases("test")]
-    for split in usable:
-        if fold in (None, split.fold):
-            return split._replace(parts={case: split.parts[case] for case in scans})
-    if usable:
-        others = ", ".join(str(split.fold) for split in usable)
-        raise InputError(f"None of these {len(scans)} cases is in fold {fold}. Give --fold one of: {others}.")
-    raise InputError(
-        f"These {len(scans)} cases leave nothing to train on once a test part is set aside: "
-        "they are of one patient or one fold. Add more cases."
-    )
-
-
-def _patient_groups(scans: Mapping[str, str]) -> dict[str, list[str]]:
-    """Cases by patient, where two names with identical scans are one patient."""
     merged_into: dict[str, str] = {}
 
     def root(patient: str) -> str:
@@ -55,34 +33,75 @@ def _patient_groups(scans: Mapping[str, str]) -> dict[str, list[str]]:
             patient = merged_into[patient]
         return patient
 
-    owner: dict[str, str] = {}
-    for case, scan in scans.items():
-        first, second = sorted((root(patient_of(case)), root(owner.setdefault(scan, patient_of(case)))))
-        if first != second:
-            merged_into[second] = first
-    groups = defaultdict(list)
-    for case in scans:
-        groups[root(patient_of(case))].append(case)
-    return groups
+    bearer: dict[str, str] = {}
+    for own in marks.values():
+        for mark in own:
+            first, second = sorted((root(own[0]), root(bearer.setdefault(mark, own[0]))))
+            if first != second:
+                merged_into[second] = first
+    return {case: root(own[0]) for case, own in marks.items()}
 
 
-def _shipped(task: Task, groups: Mapping[str, list[str]], fold: int) -> dict[str, Part]:
-    folds = training_folds(task.edition or "")
-    for first, *others in groups.values():
-        if apart := [case for case in others if folds[case] != folds[first]]:
-            raise InputError(
-                f"{first} and {apart[0]} hold identical scans but lie in different folds, so the test would leak.\n"
-                "One of them is misnamed: restore its files from the download."
-            )
-    return {case: "test" if folds[case] == fold else "train" for cases in groups.values() for case in cases}
+def leaks(patients: Mapping[str, str], manifest: Manifest) -> list[Problem]:
+    """Where a manifest puts one patient, or one scan under two names, in two parts."""
+    parts, first_case = manifest.parts, dict[str, str]()
+    pairs = [(first_case.setdefault(patient, case), case) for case, patient in patients.items() if parts]
+    cause = "are of one patient or hold the same scans, but the manifest puts them in"
+    return [
+        Problem("unusable", f"{first} and {case} {cause} {parts[first]} and {parts[case]}.", case)
+        for first, case in pairs
+        if parts[first] != parts[case]
+    ]
 
 
-def _by_ratio(task: Task, groups: Mapping[str, list[str]], fold: int) -> dict[str, Part]:
-    """7:1:2. Patients stand in a seeded ring: a fold tests its fifth of it and validates on the next tenth."""
-    ring = sorted(groups, key=lambda patient: digest([task.split_seed, patient]))
+def split_cases(task: Task, patients: Mapping[str, str], fold: int | None, manifest: Manifest | None = None) -> Split:
+    """Split the cases of `patients`. Without a `fold`, take the first that has a case to test: 0, as a rule."""
+    manifest = manifest or Manifest()
+    if manifest.parts:
+        splits = [Split(0, {case: manifest.parts[case] for case in patients})]
+    elif task.edition:
+        splits = [Split(each, _shipped(training_folds(task.edition), patients, each)) for each in range(FOLDS)]
+    else:
+        ring = _ring(task, patients, manifest.groups)
+        splits = [Split(each, _by_ratio(ring, patients, each)) for each in range(FOLDS)]
+    usable = [split for split in splits if split.cases("train") and split.cases("test")]
+    for split in usable:
+        if fold in (None, split.fold):
+            return split
+    if usable:
+        others = ", ".join(str(split.fold) for split in usable)
+        raise InputError(f"These {len(patients)} cases have no fold {fold}. Give --fold one of: {others}.")
+    raise InputError(
+        f"These {len(patients)} cases leave nothing to train on, or nothing to test: they are of one patient, "
+        "one fold or one part. Add more cases."
+    )
+
+
+def _shipped(folds: Mapping[str, int], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
+    """A case of another fold whose scans are those of a test case is in no part."""
+    tested = {patient for case, patient in patients.items() if folds[case] == fold}
+    return {
+        case: "test" if folds[case] == fold else "train"
+        for case, patient in patients.items()
+        if folds[case] == fold or patient not in tested
+    }
+
+
+def _ring(task: Task, patients: Mapping[str, str], groups: Mapping[str, str]) -> list[str]:
+    """The patients in a seeded order, with those of each group spread evenly around it."""
+    group_of = {patient: groups.get(case, "") for case, patient in sorted(patients.items())}
+    members = defaultdict(list)
+    for patient in sorted(group_of, key=lambda patient: digest([task.split_seed, patient])):
+        members[group_of[patient]].append(patient)
+    places = {patient: (rank + 0.5) / len(own) for own in members.values() for rank, patient in enumerate(own)}
+    return sorted(places, key=places.__getitem__)
+
+
+def _by_ratio(ring: list[str], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
+    """7:1:2. A fold tests its fifth of the ring, and validates on the tenth after that."""
     start, stop = (-(-edge * len(ring) // FOLDS) for edge in (fold, fold + 1))
     parts: list[Part] = ["test"] * (stop - start)
     parts += ["val"] * round(VAL_SHARE * len(ring))
     parts += ["train"] * (len(ring) - len(parts))
-    patients = ring[start:] + ring[:start]
-    return {case: part for patient, part in zip(patients, parts, strict=True) for case in groups[patient]}
+    part_of = dict(zip(ring[start:] + ring[:start], parts, strict=True))
+    return {case: part_of[patient] for case, patient in patients.items()}

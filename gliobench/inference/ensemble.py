@@ -7,8 +7,6 @@ from typing import Any
 
 import torch
 
-from gliobench.data.cache import Prepared
-from gliobench.data.cohort import check_spacing
 from gliobench.errors import InputError
 from gliobench.files import PathLike, digest, file_digest, listed_paths
 from gliobench.hardware import Hardware, fastest_precision, pick_device
@@ -87,11 +85,6 @@ class Ensemble:
         return digest(
             [(each.weights_digest, each.model.source_digest, each.recipe.recipe.model_dump()) for each in self.members]
         )
-
-    def check_spacing(self, cases: list[Prepared]) -> None:
-        for member in self.members:
-            if member.result:
-                check_spacing(cases, member.result.spacing_mm, f"{member.weights.parent} was trained on")
 
 
 def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:

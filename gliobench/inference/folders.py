@@ -7,9 +7,10 @@ from typing import Any
 
 from gliobench.data.cache import cache_folder, prepare_cases
 from gliobench.data.cohort import data_folder
-from gliobench.data.discovery import complete_cases, find_scanned
+from gliobench.data.discovery import complete_cases
 from gliobench.data.labelmaps import signed_convention
 from gliobench.data.nifti import read_volume
+from gliobench.data.selection import everything_in
 from gliobench.errors import InputError
 from gliobench.files import PathLike
 from gliobench.inference.ensemble import Ensemble
@@ -35,13 +36,11 @@ def predict(
     convention, the threshold and the post-processing. `settings`, `model` and `recipe` are as in `evaluate`.
     """
     ensemble = Ensemble(runs, device, settings, model, recipe)
-    found = find_scanned(data_folder(data), "Point --data at a folder of cases in BraTS format.")
-    cases = [replace(case, label=None) for case in complete_cases(list(found.values()))]
+    cases = [replace(case, label=None) for case in complete_cases(everything_in(data_folder(data)))]
     paths = {case.id: prediction_path(Path(out), case.id) for case in cases}
     _refuse_to_overwrite(Path(out), list(paths.values()))
 
     prepared = prepare_cases(cases, cache_folder(cache))
-    ensemble.check_spacing(prepared)
     first = ensemble.members[0].result
     convention = CONVENTIONS[first.labels if first else "brats"]
     write_predictions(ensemble, list(zip(prepared, paths.values(), strict=True)), convention)

@@ -14,8 +14,9 @@ from gliobench.boxes import Array, Box, Window
 from gliobench.data.augmentation import normalise
 from gliobench.data.cache import Prepared
 from gliobench.data.labelmaps import encode_label_map
+from gliobench.data.resampling import to_own_grid
 from gliobench.files import write_whole
-from gliobench.hardware import Hardware
+from gliobench.hardware import Hardware, memory_advice
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.tiling import covering
 from gliobench.labels import Convention
@@ -35,7 +36,7 @@ class Predictor:
     hardware: Hardware
 
     def probabilities(self, case: Prepared) -> Tensor:
-        """(1, C, D, H, W) over the brain's box, at the scan's resolution. There is no tumour outside it."""
+        """(1, C, D, H, W) over the brain's box, on the working grid. There is no tumour outside it."""
         data, infer, summary = self.recipe.data, self.recipe.infer, case.summary
         window = Window.spanning(summary.field(infer.field), data.stride)
         raw = torch.from_numpy(case.scans(window))
@@ -44,7 +45,8 @@ class Predictor:
 
         self.network.eval()
         torch.backends.cudnn.benchmark = infer.tiled  # one pass has a new shape for every case
-        probabilities = covering(self.forward, contract_of(self.network), data.patch, infer)(scans)
+        with memory_advice("Set infer.tiled=true, with a smaller data.patch if need be."):
+            probabilities = covering(self.forward, contract_of(self.network), data.patch, infer)(scans)
         if data.stride > 1:
             size = [(count - 1) * data.stride + 1 for count in window.shape]
             probabilities = F.interpolate(probabilities, size, mode="trilinear", align_corners=True)
@@ -59,7 +61,7 @@ class Predictor:
 
 @torch.no_grad()
 def segment(members: Iterable[Predictor], case: Prepared) -> Array:
-    """The tissues of `case`, on its own grid. The first member's recipe sets threshold and post-processing."""
+    """The tissues of `case`, on the working grid. The first member's recipe sets threshold and post-processing."""
     sums: dict[Head, Tensor] = {}
     recipes = []
     for member in members:
@@ -73,7 +75,7 @@ def segment(members: Iterable[Predictor], case: Prepared) -> Array:
     postprocess(inside, recipes[0].post)
     tissues = np.zeros(case.summary.shape, np.uint8)
     tissues[case.summary.brain.slices] = inside
-    return case.summary.geometry.from_brats_axes(tissues)
+    return tissues
 
 
 def prediction_path(folder: Path, case: str) -> Path:
@@ -87,7 +89,8 @@ def write_predictions(
 
     def write(done: tuple[Prepared, Path, Array]) -> None:
         case, path, tissues = done
-        write_whole(path, encode_label_map(tissues, case.summary.geometry, convention))
+        geometry = case.summary.geometry
+        write_whole(path, encode_label_map(to_own_grid(tissues, geometry), geometry, convention))
 
     segmented = ((case, path, segment(members, case)) for case, path in track(wanted, "Predicting", len(wanted)))
     for _ in map_ahead(write, segmented, jobs=1):

@@ -1,9 +1,6 @@
 """Reading the portals' result files, as they come or as a spreadsheet has saved them again."""
 
-import csv
-import io
 import math
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -12,8 +9,8 @@ from gliobench.errors import InputError, abridged
 from gliobench.labels import REGIONS
 from gliobench.roster import roster
 from gliobench.scoring.table import RATIOS, Row, Scores, metric_of
+from gliobench.spreadsheets import read_table, squeezed
 
-MAX_FILE_BYTES = 2**23  # 100 times a real one
 PENALTIES_MM = (373.128664, 374)
 
 _METRICS = {
@@ -46,28 +43,26 @@ def read_portal_file(path: Path) -> Scores:
 
 
 def _read(file: Readable) -> Scores:
-    with file.open("rb") as stream:
-        content = stream.read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{file} is larger than {MAX_FILE_BYTES:,} bytes, so it is no portal's result file.")
-    columns, rows = _table(content.decode("utf-8-sig", errors="replace"), file)
+    columns, lines = read_table(
+        file, _COLUMNS, lambda names: bool(names & {"dice_et", "lesion_dice_et"}), "Dice_ET or LesionWise_Dice_ET"
+    )
+    if set(Counter(map(metric_of, columns)).values()) != {len(REGIONS)}:
+        raise InputError(f"{file} must have each score once for each of ET, TC and WT.")
 
     cases, stated_means = dict[str, Row](), Row()
-    for line, cells in rows:
-        place = f"{file}, line {line}"
-        labels = [cell for index, cell in enumerate(cells) if cell and index not in columns]
+    for place, cells, labels in lines:
         # The 2021 portal marks with a star a case that it could not score, and keeps its penalty in the mean.
         listing = next((roster()[key] for label in labels if (key := label.rstrip("* ").lower()) in roster()), None)
-        summary = _SUMMARY_ROWS.intersection(map(_squeezed, labels))
-        if listing is None and (summary - {"mean"} or not any(cells[index] for index in columns if index < len(cells))):
-            continue  # statistics that are recomputed, an empty row, or a note
+        summary = _SUMMARY_ROWS.intersection(map(squeezed, labels))
+        if listing is None and (summary - {"mean"} or not any(cells.values())):
+            continue  # statistics that are recomputed, or a note
         if listing is None and not summary:
             raise InputError(
                 f"{place}: '{next(iter(labels), '')}' is no BraTS case. Expected an ID like BraTS2021_00001."
             )
-        if len(cells) <= max(columns):
-            raise InputError(f"{place} has {len(cells)} cells, fewer than the header. Is the file cut short?")
-        row = {column: _number(cells[index], column, place) for index, column in columns.items()}
+        if len(cells) < len(columns):
+            raise InputError(f"{place} has fewer cells than the header. Is the file cut short?")
+        row = {column: _number(cell, column, place) for column, cell in cells.items()}
         if listing is None:
             stated_means = row
         elif listing.case in cases:
@@ -79,28 +74,6 @@ def _read(file: Readable) -> Scores:
     scores = Scores(_edition(list(cases), file), dict(sorted(cases.items())), penalties(cases))
     _check_means(scores, stated_means, file)
     return scores
-
-
-def _table(text: str, file: Readable) -> tuple[dict[int, str], list[tuple[int, list[str]]]]:
-    """Our name for each known column by position, and the numbered rows below the header."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error:
-            continue
-        for position, (_, cells) in enumerate(rows):
-            columns = {index: _COLUMNS[key] for index, cell in enumerate(cells) if (key := _squeezed(cell)) in _COLUMNS}
-            counts = Counter(map(metric_of, columns.values()))
-            if counts.keys() & {"dice", "lesion_dice"}:
-                if len(set(columns.values())) != len(columns) or set(counts.values()) != {len(REGIONS)}:
-                    raise InputError(f"{file} must have each score once for each of ET, TC and WT.")
-                return columns, [(line, each) for line, each in rows[position + 1 :] if each != cells]
-    raise InputError(f"{file} has no header with Dice_ET or LesionWise_Dice_ET. Give the portal's file, as UTF-8 CSV.")
-
-
-def _squeezed(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.lower())
 
 
 def _number(cell: str, column: str, place: str) -> float | None:

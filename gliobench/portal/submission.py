@@ -26,8 +26,8 @@ from gliobench.errors import InputError, abridged, bulleted, choose
 from gliobench.files import PathLike, drafting, listed_paths
 from gliobench.labels import CONVENTIONS, Convention
 from gliobench.parallel import map_ahead
-from gliobench.portal.checking import check
 from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
+from gliobench.portal.uploads import check_upload
 from gliobench.progress import track
 from gliobench.results.folder import RunFolder
 
@@ -138,10 +138,9 @@ def _predict(runs: list[Path], cases: list[Prepared], portal: Portal, cache: Pat
     from gliobench.inference.ensemble import Ensemble  # label maps are packed without torch
     from gliobench.inference.segmenter import write_predictions
 
-    if odd := [each for each in cases if each.summary.shape != OFFICIAL_GEOMETRY.shape[::-1]]:
+    if odd := [each for each in cases if sorted(each.summary.geometry.shape) != sorted(OFFICIAL_GEOMETRY.shape)]:
         raise InputError(f"{odd[0].case.id} has {odd[0].summary.geometry}. The portal needs {OFFICIAL_GEOMETRY}.")
     ensemble = Ensemble(runs, device)
-    ensemble.check_spacing(cases)
     folder = cache / "submissions" / f"{portal.edition}-{ensemble.digest[:16]}"
     wanted = [(each, folder / f"{each.case.id}-{each.summary.sources[:16]}.nii.gz") for each in cases]
     write_predictions(ensemble, [(each, path) for each, path in wanted if not path.exists()], portal.convention)
@@ -180,7 +179,7 @@ def _inspect(
 def _check_in_brain(case: str, found: _Map, scans: Mapping[str, Case], assume_aligned: bool) -> None:
     if case not in scans:
         raise InputError(f"{case} has a map, but no scans under --data to check it against.")
-    flair = aligned(read_volume(scans[case].scans[-1]), OFFICIAL_GEOMETRY, "the official scans", assume_aligned)
+    flair = aligned(scans[case].read("flair"), OFFICIAL_GEOMETRY, "the official scans", assume_aligned)
     under_tumour = flair[found.box.slices][found.labels != 0]
     outside = np.count_nonzero(under_tumour == 0)
     if outside > max(MOST_VOXELS_OUTSIDE, MOST_SHARE_OUTSIDE * under_tumour.size):
@@ -212,6 +211,6 @@ def _write(
                 entry = zipfile.ZipInfo(f"{case}.nii.gz")  # with no date, so that the bytes are the same each time
                 entry.create_system, entry.external_attr = 3, 0o644 << 16
                 archive.writestr(entry, content)
-        report = check(portal.edition, zip=draft, partial=partial)
+        report = check_upload(portal.edition, draft, partial)
         if not report.ok or report.cases != len(files):
             raise RuntimeError(f"The archive just written fails its own check: {report}")

@@ -1,14 +1,13 @@
 """A run's folder: the names of its files, and who may write there."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gliobench.errors import InputError, bulleted
-from gliobench.files import write_whole
-from gliobench.results.record import Official, Plan, Result
+from gliobench.files import sweep_drafts, write_whole
+from gliobench.results.record import Membership, Official, Patients, Plan, Result
 from gliobench.scoring.table import Scores, by_case_csv, read_rows
 
 RUNS = Path("runs")
@@ -28,7 +27,7 @@ class RunFolder:
         self.path = path
         self.plan_file = path / "plan.json"
         self.split_file = path / "split.csv"
-        self.seen_file = path / "seen.json"
+        self.patients_file = path / "patients.json"
         self.log_file = path / "log.jsonl"
         self.checkpoint = path / "checkpoint.pt"
         self.weights = path / "model.safetensors"
@@ -58,15 +57,15 @@ class RunFolder:
     def official(self) -> list[Official]:
         return [Official.read(path) for path in sorted(self.path.glob(self.official_file("*").name))]
 
-    def write_split(self, parts: Mapping[str, str]) -> None:
+    def write_split(
+        self, parts: Mapping[str, str], patients: Mapping[str, str], marks: Mapping[str, list[str]]
+    ) -> None:
         write_whole(self.split_file, by_case_csv(("part",), {case: [part] for case, part in parts.items()}))
+        known = {case: Membership(part=part, patient=patients[case], marks=marks[case]) for case, part in parts.items()}
+        Patients(cases=known).write(self.patients_file)
 
-    def write_seen(self, scans: Mapping[str, str]) -> None:
-        write_whole(self.seen_file, json.dumps(scans, indent=1) + "\n")
-
-    def seen(self) -> dict[str, str]:
-        """The cases of `train` and `val`, each with a digest of its scans by which a renamed copy is known."""
-        return dict(json.loads(self.seen_file.read_bytes()))
+    def patients(self) -> dict[str, Membership]:
+        return Patients.read(self.patients_file).cases
 
     def stored_plan(self) -> Plan | None:
         return Plan.read(self.plan_file) if self.plan_file.exists() else None
@@ -90,8 +89,7 @@ class RunFolder:
                 self._check_same(stored, plan)
             else:
                 plan.write(self.plan_file)
-            for draft in self.path.rglob(".*.draft"):  # left by a process that was killed while writing
-                draft.unlink()
+            sweep_drafts(self.path)
             yield
 
     def _check_same(self, stored: Plan, plan: Plan) -> None:

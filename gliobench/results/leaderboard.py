@@ -6,6 +6,7 @@ from pathlib import Path
 from gliobench.errors import InputError
 from gliobench.files import PathLike, digest, listed_paths, write_whole
 from gliobench.results.folder import RUNS, Run, RunFolder
+from gliobench.results.intervals import bootstrap_intervals
 from gliobench.results.pages import GENERATED, page_name, render_pages
 from gliobench.results.record import Record
 
@@ -43,9 +44,12 @@ def publish(folder: RunFolder) -> Run:
 
 def _record(run: Path) -> Record:
     folder = RunFolder(run)
-    result = folder.result()
+    result, scores = folder.result(), folder.scores()
     return Record(
-        **dict(result), per_case=None if result.task.private else folder.scores().cases, official=folder.official()
+        **dict(result),
+        intervals=bootstrap_intervals(scores, {case: each.patient for case, each in folder.patients().items()}),
+        per_case=None if result.task.private else scores.cases,
+        official=folder.official(),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from gliobench.labels import REGIONS
 from gliobench.progress import clock
+from gliobench.results.intervals import MEAN_DICE, Interval
 from gliobench.results.record import Record
 from gliobench.scoring.table import METRIC_TITLES, Mean, format_mean, mean_dice
 
@@ -16,7 +17,7 @@ _LEGEND = (
     "Every figure is measured, and a mean over the test cases. WT, TC and ET are whole tumour, tumour core and "
     "enhancing tumour. HD95 is in millimetres. Brackets say when a mean leaves out cases whose score is undefined, "
     "and how many cases carry the penalty for an empty mask or an unmatched lesion. MACs are for one 4x128x128x128 "
-    "input. Only rows of one table were scored on the same cases."
+    "input. Mean Dice has its 95 % interval over patients. Only rows of one table were scored on the same cases."
 )
 
 
@@ -56,12 +57,24 @@ def _overview(by_task: dict[str, list[Record]]) -> list[str]:
 def _task_page(records: list[Record]) -> list[str]:
     groups = defaultdict(list)
     for record in sorted(records, key=lambda record: -record.mean_dice):
-        groups[not record.comparable, record.fold, record.protocol, record.test_digest].append(record)
+        if record.ranked:
+            groups[not record.comparable, record.fold, record.protocol, record.test_digest].append(record)
     blocks = [f"# {_text(records[0].task.name)}", _LEGEND]
     for (apart, fold, protocol, _), runs in sorted(groups.items(), key=lambda group: group[0]):
         heading = f"## Fold {fold}: {runs[0].cases.test} test cases, protocol {_text(protocol)}"
-        rows = [_who(run) | _scores(run.scores, run.cases.test) | _cost(run) for run in runs]
+        rows = [
+            _who(run) | _scores(run.scores, run.cases.test, run.intervals.get(MEAN_DICE)) | _cost(run) for run in runs
+        ]
         blocks += [heading + (" (not comparable)" if apart else ""), _keyed_table(rows)]
+    if unranked := [record for record in records if not record.ranked]:
+        rows = [
+            _who(run)
+            | {"Cases": str(run.cases.test), "Protocol": _text(run.protocol)}
+            | _scores(run.scores, run.cases.test)
+            | _cost(run)
+            for run in unranked
+        ]
+        blocks += ["## Not ranked: these weights may have seen the patients they were scored on", _keyed_table(rows)]
     return blocks + _official_sections(records)
 
 
@@ -93,9 +106,10 @@ def _who(record: Record) -> dict[str, str]:
     }
 
 
-def _scores(scores: dict[str, Mean], cases: int) -> dict[str, str]:
+def _scores(scores: dict[str, Mean], cases: int, interval: Interval | None = None) -> dict[str, str]:
     overall = mean_dice(scores)
-    return {"Mean Dice": "-" if overall is None else f"{overall:.4f}"} | {
+    spread = f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
+    return {"Mean Dice": "-" if overall is None else f"{overall:.4f}{spread}"} | {
         f"{METRIC_TITLES[metric]} {region.upper()}": format_mean(column, scores[column], cases)
         for metric in _SHOWN
         for region in REGIONS

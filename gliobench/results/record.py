@@ -68,12 +68,14 @@ class Plan(Stored):
     seed: int
     protocol: str
     labels: ConventionName
-    spacing_mm: tuple[float, ...]
+    """Of the predictions."""
     cases: Counts
     split_digest: str
     data_digest: str
     test_digest: str
     """Of the test cases' reference maps: runs that share it were scored on the same thing."""
+    ranked: bool = True
+    """False where the weights may have seen the test patients."""
     comparable: bool
     caveats: list[str]
     """Why the scores are not comparable with those of a full run on the official task."""
@@ -99,6 +101,19 @@ class Plan(Stored):
         """What must be the same for one run to continue another, by dotted key."""
         wording = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
         return flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=wording))  # type: ignore[arg-type]
+
+
+class Membership(Frozen):
+    part: str
+    patient: str
+    marks: list[str]
+    """What the patient can be recognised by in another cohort, or under another name."""
+
+
+class Patients(Stored):
+    """Whose each case of a run is. This never leaves the run folder."""
+
+    cases: dict[str, Membership]
 
 
 class Environment(Frozen):
@@ -140,6 +155,8 @@ class Official(Stored):
 class Record(Result):
     """A leaderboard's entry."""
 
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """95 %, by column and for `mean_dice`. Computed on adding the run, since a private one keeps no rows."""
     per_case: dict[str, Row] | None
     """None for a private task."""
     official: list[Official] = Field(default_factory=list)

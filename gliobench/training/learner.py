@@ -7,12 +7,17 @@ from torch import Tensor, nn
 
 from gliobench.data.augmentation import realise
 from gliobench.data.sampling import Sample
-from gliobench.hardware import Hardware
+from gliobench.hardware import Hardware, memory_advice
 from gliobench.models.building import head_of
 from gliobench.recipe import Recipe
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer
 from gliobench.training.thin_maps import guard_thin_maps
+
+_MEMORY_ADVICE = (
+    "With --set, raise train.pieces, which takes the same batch in parts, or lower train.batch, data.patch or "
+    "model.width.\n--dry-run measures what a recipe needs."
+)
 
 
 class Learner:
@@ -25,6 +30,7 @@ class Learner:
         self.optimizer = build_optimizer(network, recipe.optimizer)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
 
+    @memory_advice(_MEMORY_ADVICE)
     def step(self, samples: list[Sample], rate: float) -> Tensor:
         """Learn from one batch. The loss stays on the device: reading it would stall a GPU."""
         piece = self.recipe.train.piece

@@ -1,5 +1,6 @@
 """The training loop: resume, step, log, validate, checkpoint."""
 
+import io
 import json
 import logging
 import math
@@ -14,12 +15,14 @@ from torch import Tensor
 
 from gliobench.data.sampling import Sampler
 from gliobench.errors import InputError
-from gliobench.files import drafting
+from gliobench.files import write_whole
 from gliobench.parallel import default_jobs, map_ahead
 from gliobench.progress import track
+from gliobench.training.interruptions import deferred_signals
 from gliobench.training.learner import Learner
 from gliobench.training.optimizers import rate_factor
 
+CHECKPOINTS_BY_STEP = 4  # in a run, however short; the clock adds the rest
 SECONDS_BETWEEN_CHECKPOINTS = 60
 MAX_CHECKPOINT_SHARE = 0.01
 STEPS_BETWEEN_LOGS = 20
@@ -74,6 +77,13 @@ class Trainer:
     def train(self) -> Progress:
         """Train to the end, from the checkpoint if there is one, and leave the weights to keep in the network."""
         self._resume()
+        with deferred_signals() as signals:
+            self._take_steps(signals)
+        if self.best_weights:
+            self.learner.network.load_state_dict(self.best_weights)
+        return self.progress
+
+    def _take_steps(self, signals: list[int]) -> None:
         progress = self.progress
         steps = range(progress.step, progress.step if progress.stopped_early else self.steps)
         batches = map_ahead(self.sampler.batch, steps, min(MAX_LOADER_THREADS, max(1, default_jobs() // 2)))
@@ -89,30 +99,23 @@ class Trainer:
             interval.losses.append(self.learner.step(samples, rate))
             progress.step = step + 1
 
-            validating = self._validation_due()
-            finished = progress.step == self.steps
-            saving = finished or time.monotonic() >= self.checkpoint_due
+            validating, signalled = self._reached(self.recipe.train.validations), bool(signals)
+            saving = signalled or self._reached(CHECKPOINTS_BY_STEP) or time.monotonic() >= self.checkpoint_due
             if validating or saving or self._watched_epoch_ends() or progress.step % STEPS_BETWEEN_LOGS == 0:
                 self._log(interval, rate, validating)
                 if saving or progress.stopped_early:
                     self._save()
                 interval = _Interval()
-            if progress.stopped_early:
+            if signalled or progress.stopped_early:
                 break
-        if self.best_weights:
-            self.learner.network.load_state_dict(self.best_weights)
-        return progress
 
     def _enter_training_mode(self) -> None:
         self.learner.network.train()
         torch.backends.cudnn.benchmark = True  # every patch has one shape, so the search repays itself
 
-    def _validation_due(self) -> bool:
-        """True on `train.validations` evenly spaced steps, the last among them."""
-        before, after = (
-            n * self.recipe.train.validations // self.steps for n in (self.progress.step - 1, self.progress.step)
-        )
-        return after > before
+    def _reached(self, times: int) -> bool:
+        """True on so many evenly spaced steps, the last among them."""
+        return self.progress.step * times % self.steps < times
 
     def _watched_epoch_ends(self) -> bool:
         train, cases = self.recipe.train, len(self.sampler.cases)
@@ -171,8 +174,9 @@ class Trainer:
             "progress": asdict(self.progress),
             "best": self.best_weights,
         }
-        with drafting(self.checkpoint) as draft, draft.open("wb") as file:
-            torch.save(state, file)
+        content = io.BytesIO()  # writing by itself, torch would report a full disk as an internal error
+        torch.save(state, content)
+        write_whole(self.checkpoint, content.getbuffer())
         now = time.monotonic()
         self.checkpoint_due = now + max(SECONDS_BETWEEN_CHECKPOINTS, (now - started) / MAX_CHECKPOINT_SHARE)
 

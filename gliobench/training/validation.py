@@ -12,10 +12,10 @@ from gliobench.scoring.metrics import dice
 
 
 def validation_dice(predictor: Predictor, cases: Sequence[Prepared], convention: Convention) -> float:
-    """The mean Dice over cases and regions, of predictions made just as the test part's will be."""
+    """The mean Dice over cases and regions, on the working grid."""
     scores = []
     for case in cases:
-        predicted = case.summary.geometry.to_brats_axes(segment([predictor], case))
+        predicted = segment([predictor], case)
         true = np.array(convention.tissues, np.uint8)[case.tumour()]
         everywhere, over_tumour = predicted[predicted != 0], predicted[case.summary.tumour.slices]
         for tissues in REGIONS.values():

@@ -14,7 +14,7 @@ def whole(case):
 
 
 def originals(case):
-    return np.stack([load(path).T for path in case.case.scans], axis=-1)
+    return np.stack([load(path).T for path in case.case.scans.values()], axis=-1)
 
 
 def test_any_window_holds_the_scans_own_voxels(toy):
@@ -69,7 +69,7 @@ def test_every_bad_case_is_reported_at_once(cohort):
     rewrite(cohort / "Toy_002/Toy_002_flair.nii.gz", lambda voxels: voxels[1:])
     rewrite(cohort / "Toy_003/Toy_003_seg.nii.gz", lambda voxels: voxels * 5)
     save(cohort / "Toy_004/Toy_004_seg.nii.gz", load(cohort / "Toy_004/Toy_004_seg.nii.gz"), BRATS_AFFINE)
-    with pytest.raises(InputError, match="5 of 6 cases") as caught:
+    with pytest.raises(InputError, match="cannot be used") as caught:
         gliobench.prepare("custom", data=cohort)
     for fault in (
         "t1.nii.gz holds NaN",

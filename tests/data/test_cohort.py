@@ -1,13 +1,17 @@
 import gzip
+import json
 import shutil
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pytest
 
 import gliobench
 from gliobench import InputError
-from tests.support import link_case, load, rewrite, save
+from gliobench.cli import main
+from gliobench.roster import training_folds
+from tests.support import BRIEF, link_case, rewrite, save
 
 NAMES = ["Toy_000", "Toy_001", "Toy_002"]
 
@@ -87,8 +91,90 @@ def test_labels_up_to_three_must_be_stated(cohort):
     assert gliobench.prepare("ours.toml", data=cohort).convention.enhancing == 3
 
 
-def test_mixed_voxel_sizes_are_refused(cohort):
-    for path in cohort.glob("Toy_003/*"):
-        save(path, load(path), np.diag([-1, -1, 5, 1]))
-    with pytest.raises(InputError, match=r"Toy_003 \(1x1x5 mm\)"):
-        gliobench.prepare("custom", data=cohort)
+def convert(phantoms, names, stacked):
+    """As the Decathlon's 4-D files, or nnU-Net's numbered ones: other labels, and another order of channels."""
+    order = {"flair": "FLAIR", "t1": "T1w", "t1ce": "t1gd", "t2": "T2w"}
+    for source, name in names.items():
+        images = [nib.load(phantoms / source / f"{source}_{kind}.nii.gz") for kind in (*order, "seg")]
+        *scans, labels = (np.asanyarray(image.dataobj) for image in images)
+        save(Path(f"raw/labelsTr/{name}.nii.gz"), np.array([0, 2, 1, 0, 3], "uint8")[labels], images[0].affine)
+        files = (
+            {name: np.stack(scans, -1).astype("float32")}
+            if stacked
+            else {f"{name}_000{n}": scan for n, scan in enumerate(scans)}
+        )
+        for stem, voxels in files.items():
+            for folder, prefix in (("imagesTr", ""), ("imagesTs", "unlabelled_")):
+                save(Path(f"raw/{folder}/{prefix}{stem}.nii.gz"), voxels, images[0].affine)
+    described = {
+        "modality" if stacked else "channel_names": dict(enumerate(order.values())),
+        "labels": {"0": "background", "1": "edema", "2": "non-enhancing tumor", "3": "enhancing tumour"},
+    }
+    Path("raw/dataset.json").write_text(json.dumps(described))
+
+
+@pytest.mark.parametrize("stacked", [True, False], ids=["Decathlon", "nnU-Net"])
+@pytest.mark.parametrize("task", ["custom", "brats2021"])
+def test_a_converted_data_set_gives_the_same_run(phantoms, task, stacked):
+    names = dict(zip(sorted(path.name for path in phantoms.iterdir())[:6], training_folds("brats2021"), strict=False))
+    for source, name in names.items():
+        link_case(phantoms / source, Path("data"), name)
+    convert(phantoms, names, stacked)
+    plain, converted = (
+        gliobench.run(
+            "scenet", task, data=data, out=f"run-{data}", recipe="toy", settings=BRIEF, partial=task != "custom"
+        )
+        for data in ("data", "raw")
+    )
+    for key in ("split_digest", "data_digest", "weights_digest"):
+        assert getattr(converted.result, key) == getattr(plain.result, key)
+    assert converted.scores == plain.scores
+    assert converted.result.labels == ("nnunet" if task == "custom" else "brats")
+    assert gliobench.score("run-raw/predictions", "raw", partial=True) == converted.scores
+
+
+def test_channels_that_are_not_the_four_modalities_are_refused(phantoms):
+    convert(phantoms, {"Toy_000": "a"}, stacked=False)
+    Path("raw/dataset.json").write_text(Path("raw/dataset.json").read_text().replace("t1gd", "CT"))
+    with pytest.raises(InputError, match="Expected T1, T1ce, T2 and FLAIR"):
+        gliobench.prepare("custom", data="raw")
+
+
+def test_kaggles_plain_files_and_tcias_dicom_trees_in_read_only_folders(toy, phantoms):
+    for path in phantoms.glob("Toy_000/*"):
+        plain = Path("data/Training Set/UPENN-GBM/Toy_000", path.stem)
+        plain.parent.mkdir(parents=True, exist_ok=True)
+        plain.write_bytes(gzip.decompress(path.read_bytes()))
+    link_case(phantoms / "Toy_001", Path("data/TrainingSet_dcm"), "Toy_001")
+    before = sorted(Path("data").rglob("*"))
+    for path in before:
+        path.chmod(0o555)
+    (case,) = gliobench.prepare("custom").cases.values()
+    assert case.summary.scans_digest == toy.cases["Toy_000"].summary.scans_digest
+    assert sorted(Path("data").rglob("*")) == before
+
+
+def test_check_reports_every_problem_and_summarises_the_rest(cohort, capsys):
+    (cohort / "Toy_000/Toy_000_t2.nii.gz").unlink()
+    for kind, kept in (("t1", 0), ("flair", 2000)):
+        path = cohort / f"Toy_001/Toy_001_{kind}.nii.gz"
+        path.write_bytes(path.read_bytes()[:kept])
+    rewrite(cohort / "Toy_002/Toy_002_seg.nii.gz", lambda voxels: np.minimum(voxels, 3))
+    (cohort / "Toy_005/Toy_005_seg.nii.gz").unlink()
+    report = gliobench.check("zzh", data=cohort)
+    expected = [
+        ("Toy_000", "no t2 scan"),
+        ("Toy_001", "t1.nii.gz is truncated"),
+        ("Toy_001", "flair.nii.gz is truncated"),
+        ("labels", "A 3 in: Toy_002"),
+        ("Toy_005", "no label"),
+        ("226 more cases", "not found"),
+    ]
+    assert [(each.name, part in each.cause) for each, (_, part) in zip(report.problems, expected, strict=True)] == [
+        (name, True) for name, _ in expected
+    ]
+    with pytest.raises(SystemExit, match=r"(?s)no label.*no t2 scan"):
+        main(["check", "zzh", "--data", str(cohort)])
+    assert "3 usable, of 3 patients" in capsys.readouterr().out
+    with pytest.raises(InputError, match="Zhengzhou"):
+        gliobench.check("zzh")

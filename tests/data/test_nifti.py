@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 
 import nibabel as nib
 import numpy as np
@@ -51,7 +52,7 @@ def test_another_orientation_comes_back_to_the_same_voxels(tmp_path, axes):
     np.testing.assert_array_equal(turned.on_grid(lps.geometry), lps.voxels)
     np.testing.assert_array_equal(turned.geometry.to_brats_axes(turned.voxels), lps.voxels)
     np.testing.assert_array_equal(turned.geometry.from_brats_axes(lps.voxels), turned.voxels)
-    assert turned.geometry.brats_spacing_mm == (3, 2, 1)
+    assert turned.geometry.spacing_mm[turned.geometry.brats_order].tolist() == [3, 2, 1]
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
@@ -61,6 +62,17 @@ def test_a_truncated_file_is_named(tmp_path, name, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match=f"{name} is truncated"):
         read_volume(path)
+
+
+def test_no_more_is_unpacked_than_the_header_promises(tmp_path):
+    small = save(tmp_path / "a.nii", VOXELS.astype("uint8")).read_bytes()
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(small + bytes(2**26), 1))
+    tracemalloc.start()
+    with pytest.raises(InputError, match="corrupt"):
+        read_volume(tmp_path / "a.nii.gz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20
 
 
 def test_an_enormous_volume_is_refused_from_its_header(tmp_path):

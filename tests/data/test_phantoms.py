@@ -8,7 +8,7 @@ from tests.support import MODALITIES, load
 
 
 def test_the_held_out_cases_include_the_hard_kinds(toy):
-    held_out = split_cases(find_task("toy"), {case: case for case in toy.cases}, 0).cases("test")
+    held_out = split_cases(find_task("toy"), toy.patients, 0).cases("test")
     labels = [load(toy.cases[case].case.label) for case in held_out]
     assert any(set(np.unique(label)) == {0, 1, 2} for label in labels)
     assert any(ndimage.label(np.isin(label, (1, 4)))[1] == 2 for label in labels)

@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from gliobench import InputError
-from gliobench.data.splits import split_cases
+from gliobench.data.manifests import Manifest
+from gliobench.data.splits import group_by_patient, split_cases
 from gliobench.roster import patient_of, training_folds
 from gliobench.task import find_task
 
@@ -11,7 +12,7 @@ CUSTOM, BRATS2021 = find_task("custom"), find_task("brats2021")
 
 
 def distinct(cases):
-    return {case: f"scan of {case}" for case in cases}
+    return {case: patient_of(case) for case in cases}
 
 
 @pytest.mark.parametrize(("count", "sizes"), [(2, (1, 0, 1)), (10, (7, 1, 2)), (232, (162, 23, 47))])
@@ -41,18 +42,34 @@ def test_order_and_letter_case_do_not_matter_but_the_tasks_seed_does():
 
 @pytest.mark.parametrize("fold", range(5))
 def test_identical_scans_stay_on_one_side(fold):
-    scans = {f"{name}{n}": f"scan {n}" for n in range(20) for name in ("case", "copy")}
-    parts = split_cases(CUSTOM, scans, fold).parts
+    scans = {f"{name}{n}": [f"{name}{n}", f"scan {n}"] for n in range(20) for name in ("case", "copy")}
+    parts = split_cases(CUSTOM, group_by_patient(scans), fold).parts
     assert all(parts[f"case{n}"] == parts[f"copy{n}"] for n in range(20))
 
 
 def test_partial_data_in_an_edition():
     one_per_fold = {fold: case for case, fold in training_folds("brats2021").items()}
-    scans = distinct([one_per_fold[2], one_per_fold[4]])
-    assert split_cases(BRATS2021, scans, None).fold == 2
+    patients = distinct([one_per_fold[2], one_per_fold[4]])
+    assert split_cases(BRATS2021, patients, None).fold == 2
     with pytest.raises(InputError, match="one of: 2, 4"):
-        split_cases(BRATS2021, scans, 0)
+        split_cases(BRATS2021, patients, 0)
     with pytest.raises(InputError, match="nothing to train on"):
         split_cases(BRATS2021, distinct([one_per_fold[0]]), None)
-    with pytest.raises(InputError, match="identical scans"):
-        split_cases(BRATS2021, dict.fromkeys(scans, "one scan"), None)
+
+
+def test_in_an_edition_a_copy_of_a_test_scan_is_not_trained_on():
+    tested, copy, other = ({fold: case for case, fold in training_folds("brats2021").items()}[n] for n in range(3))
+    patients = group_by_patient({tested: [tested, "scan"], copy: [copy, "scan"], other: [other]})
+    assert split_cases(BRATS2021, patients, 0).parts == {tested: "test", other: "train"}
+
+
+def test_patients_are_joined_through_chains_of_marks():
+    marks = {"a": ["a", "x"], "b": ["b", "y"], "c": ["c", "x", "y"], "d": ["d"]}
+    assert group_by_patient(marks) == {"a": "a", "b": "a", "c": "a", "d": "d"}
+
+
+@pytest.mark.parametrize("fold", range(5))
+def test_each_group_gets_its_share_of_each_part(fold):
+    groups = {f"case{n}": "rare" if n < 10 else "common" for n in range(50)}
+    split = split_cases(CUSTOM, distinct(groups), fold, Manifest(groups=groups))
+    assert Counter(split.parts[f"case{n}"] for n in range(10)) == {"train": 7, "val": 1, "test": 2}

@@ -86,7 +86,7 @@ def test_a_spreadsheets_copy_is_the_same_file(resave):
         ("_00013", "_00001", "appears twice"),
         ("_00013", "_99999", "no BraTS case"),
         ("_00013", "_00000", "brats2021 training"),
-        ("Dice_TC", "Dice_ET", "once for each"),
+        ("Dice_TC", "Dice_ET", "two columns mean the same"),
         ("374,0,0,0", "37", "cut short"),
         ("Dice", "Score", "no header"),
     ],

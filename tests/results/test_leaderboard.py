@@ -2,13 +2,16 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import gliobench
 from gliobench import InputError
+from gliobench.results.intervals import bootstrap_intervals
 from gliobench.results.pages import render_pages
 from gliobench.results.record import Record
-from gliobench.scoring.table import Mean
+from gliobench.scoring.table import Mean, Scores
 from tests.support import BRIEF, ROOT
 
 
@@ -43,6 +46,18 @@ def test_rows_are_ordered_by_dice_and_only_beside_the_same_cases(record):
     assert tables == [["better", "worse"], ["elsewhere"]]
 
 
+def test_intervals_are_scipys_and_a_patients_scans_count_once():
+    dice = np.random.default_rng(1).beta(5, 2, 40)
+    rows = {
+        f"{n}{visit}": dict.fromkeys(("dice_wt", "dice_tc", "dice_et"), value)
+        for n, value in enumerate(dice)
+        for visit in "ab"
+    }
+    ours = bootstrap_intervals(Scores("brats2021", rows), {case: case[:-1] for case in rows})
+    theirs = stats.bootstrap((dice,), np.mean, method="percentile", rng=0).confidence_interval
+    assert ours["dice_tc"] == ours["mean_dice"] == pytest.approx(tuple(theirs), abs=0.004)
+
+
 def test_users_text_stays_text(record):
     hostile = "<script>|[a](b)\n# x"
     titled = record.task.model_copy(update={"title": hostile})
@@ -56,6 +71,7 @@ def test_nothing_of_a_private_cohort_leaves_the_run_folder(cohort):
         gliobench.run("scenet", task, data=cohort, recipe="toy", settings=BRIEF)
     published = [path for path in Path("runs/leaderboard").rglob("*") if path.suffix in (".md", ".json")]
     assert len(published) == 5
+    assert all(Record.read(path).intervals for path in published if path.suffix == ".json")
     assert not any(secret in path.read_text() for path in published for secret in ("Toy_", str(cohort.parent)))
 
 

@@ -1,9 +1,6 @@
 """Finding, in anybody's archive, all that a portal would reject and all that it would silently score wrongly."""
 
-from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,53 +9,26 @@ from gliobench.data.labelmaps import signed_convention, tumour_of, values_in
 from gliobench.data.nifti import Geometry, read_volume
 from gliobench.errors import InputError
 from gliobench.files import PathLike
+from gliobench.findings import Problem, Report
 from gliobench.parallel import map_ahead
 from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
 from gliobench.progress import track
-
-Outcome = Literal["rejected", "scored wrongly", "left out"]
 
 _IGNORED = ("__", "._", "~", ".DS_Store")
 _SUFFIX = ".nii.gz"
 
 
-class Problem(NamedTuple):
-    outcome: Outcome
-    """What the portal would do."""
-    cause: str
-    name: str
-    """Of the file, or of the case that has none."""
-
-
-@dataclass(frozen=True)
-class Report:
-    cases: int
-    """Official cases that the archive has a file for."""
-    problems: list[Problem]
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    def grouped(self) -> dict[tuple[Outcome, str], list[str]]:
-        """Names by outcome and cause."""
-        groups = defaultdict(list)
-        for outcome, cause, name in sorted(self.problems):
-            groups[outcome, cause].append(name)
-        return groups
-
-
-def check(task: str, *, zip: PathLike, partial: bool = False) -> Report:
-    """Check a zip or tar for the portal of the edition `task`. With `partial`, missing cases are no problem."""
-    portal = find_portal(task)
-    with members_of(Path(zip)) as members:
+def check_upload(edition: str, archive: PathLike, partial: bool = False) -> Report:
+    """Check a zip or tar for the portal of `edition`. With `partial`, missing cases are no problem."""
+    portal = find_portal(edition)
+    with members_of(Path(archive)) as members:
         counted = [member for member in members if not member.name.startswith(_IGNORED)]
         problems, sent = _check_names(counted, portal)
         maps = [member for member in counted if member.name.lower().endswith((".nii", _SUFFIX))]
         for found in track(map_ahead(lambda member: _check_map(member, portal), maps), "Checking", len(maps)):
             problems += found
     if not counted:
-        problems.append(Problem("rejected", "it holds no files", Path(zip).name))
+        problems.append(Problem("rejected", "it holds no files", Path(archive).name))
     if not partial:
         cause = "no file, and the portal's mean is silently over the others"
         problems += [Problem("left out", cause, case) for case in portal.cases if case not in sent]

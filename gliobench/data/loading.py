@@ -1,0 +1,67 @@
+"""Reading a case's files onto the working grid, and finding all that is wrong with them."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from gliobench.boxes import NOWHERE, Array, Box
+from gliobench.data.discovery import SEG, Case
+from gliobench.data.labelmaps import tumour_of, values_in
+from gliobench.data.nifti import Geometry, Volume, read_volume, read_volumes
+from gliobench.data.resampling import linear, nearest, working_shape
+from gliobench.errors import InputError
+from gliobench.labels import MODALITIES
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    geometry: Geometry
+    """The scans' own."""
+    scans: list[Array]
+    tumour: Box
+    labels: Array
+    """Within `tumour`."""
+    label_values: set[int]
+
+
+def load_case(case: Case) -> LoadedCase | list[str]:
+    """The case, or a fault for each of its files that has one."""
+    once = cache(read_volumes)  # four modalities may be one file
+    faults: dict[str, None] = {}
+    first: Volume | None = None
+    scans, tumour, labels, values = [], NOWHERE, np.zeros(NOWHERE.shape, np.uint8), set[int]()
+    for kind in (*MODALITIES, *[SEG] * bool(case.label)):
+        try:
+            volume = read_volume(case.label) if kind == SEG and case.label else case.read(kind, once)
+            first = first or volume
+            voxels, shape = _aligned(volume, first), working_shape(first.geometry, first.source)
+            if kind != SEG:
+                scans.append(_scan(voxels, shape, volume.source))
+                continue
+            tumour, labels = tumour_of(voxels, volume.source)
+            values = values_in(labels)  # before resampling, which may drop the one voxel of a stray value
+            if voxels.shape != shape:
+                tumour, labels = tumour_of(nearest(voxels, shape), volume.source)
+        except InputError as error:
+            faults[str(error)] = None
+    return list(faults) if faults or first is None else LoadedCase(first.geometry, scans, tumour, labels, values)
+
+
+def _aligned(volume: Volume, first: Volume) -> Array:
+    voxels = volume.on_grid(first.geometry)
+    if voxels is None:
+        raise InputError(
+            f"{volume.source} is not on the grid of {first.source}. Register it, or restore its header.\n"
+            f"  It has:    {volume.geometry}\n  Expected:  {first.geometry}"
+        )
+    return first.geometry.to_brats_axes(voxels)
+
+
+def _scan(voxels: Array, shape: tuple[int, ...], source: str) -> Array:
+    if voxels.dtype.kind == "f" and not np.abs([voxels.min(), voxels.max()]).max() <= np.finfo(np.float32).max:
+        raise InputError(f"{source} holds NaN or infinity. Set voxels outside the brain to 0.")
+    scan = linear(voxels, shape)
+    if not (scan[len(scan) // 2].any() or scan.any()):  # the middle plane nearly always settles it
+        raise InputError(f"{source} is empty: every voxel is 0.")
+    return scan
