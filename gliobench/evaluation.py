@@ -20,7 +20,6 @@ from gliobench.roster import is_official
 from gliobench.scoring.protocols import find_protocol
 from gliobench.task import Task, find_task
 
-ELSEWHERE = "trained elsewhere, perhaps on these patients"
 UNTRACEABLE = "overlap with the training patients unknown"
 
 log = logging.getLogger(__name__)
@@ -97,7 +96,7 @@ def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split) -> Plan:
     changes = {
         "model": "+".join(dict.fromkeys(member.model.name for member in members)),
         "variant": origin.variant if origin else first.model.variant,
-        "ranked": not {ELSEWHERE, UNTRACEABLE} & set(caveats),
+        "ranked": UNTRACEABLE not in caveats and all(member.result and member.result.ranked for member in members),
         "pretrained_digest": origin.pretrained_digest if origin else None,
         "evaluates": [digest([member.weights_digest, member.recipe.changes]) for member in members],
     }
@@ -109,7 +108,7 @@ def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split) -> Plan:
 def _member_caveats(member: Member, task: Task, cohort: Cohort, unseen: list[str]) -> list[str]:
     result = member.result
     if result is None:
-        return [ELSEWHERE]
+        return ["trained elsewhere, perhaps on these patients"]
     traceable = result.data_digest == cohort.digest or all(map(is_official, [*_seen_by(member), *unseen]))
     reasons = {
         f"trained on {result.task.name}": result.task.name != task.name,

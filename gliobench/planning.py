@@ -1,12 +1,13 @@
 """Writing down what a run will be, and whether its scores can stand beside others'."""
 
 import logging
+from pathlib import Path
 
 from gliobench.data.cohort import Cohort
 from gliobench.data.manifests import PARTS
 from gliobench.data.splits import Split
 from gliobench.errors import InputError, abridged
-from gliobench.files import digest
+from gliobench.files import digest, file_digest
 from gliobench.registry import Model, NamedRecipe
 from gliobench.results.record import Counts, Plan
 from gliobench.scoring.protocols import find_protocol
@@ -28,6 +29,13 @@ def plan_training(model: Model, task: Task, recipe: NamedRecipe, cohort: Cohort,
         log.warning(f"Left out of training, since a test case has the same scans: {abridged(copies)}.")
         caveats.append(f"{len(copies):,} copies of test scans left out of training")
     return draw_up(model, task, recipe, cohort, split, seed, caveats)
+
+
+def starting_from(plan: Plan, weights: Path, adapted: bool) -> Plan:
+    """Weights `adapted` from another kind of network come from photographs. Any others may have seen anyone."""
+    caveats = plan.caveats + ["started from weights that may have seen these patients"] * (not adapted)
+    changes = {"pretrained_digest": file_digest(weights), "ranked": adapted, "comparable": not caveats}
+    return plan.model_copy(update=changes | {"caveats": caveats})
 
 
 def cohort_caveats(task: Task, cohort: Cohort) -> list[str]:

@@ -23,7 +23,7 @@ from gliobench.inference.segmenter import Predictor
 from gliobench.models import pretrained
 from gliobench.models.building import build, check_contract
 from gliobench.models.weights import save_weights
-from gliobench.planning import plan_training
+from gliobench.planning import plan_training, starting_from
 from gliobench.recipe import Recipe
 from gliobench.registry import Model, find_model
 from gliobench.results.folder import RUNS, Run, RunFolder
@@ -106,7 +106,7 @@ def run(
     cohort = gather(chosen_task, data, cache, jobs, partial)
     split = split_cases(chosen_task, cohort.patients, fold, cohort.manifest)
     plan = plan_training(chosen_model, chosen_task, named, cohort, split, seed)
-    plan = plan.model_copy(update={"pretrained_digest": file_digest(start) if start else None})
+    plan = starting_from(plan, start, pretrained.adapts(network)) if start else plan
     folder = RunFolder(Path(out) if out else RUNS / plan.name)
     plan, hardware = _resolve_precision(plan, folder, chosen_device)
     seconds = {"prepare": time.perf_counter() - started}

@@ -13,7 +13,7 @@ import pytest
 
 # Each stage is slowed a little, so that a kill can land inside it, and says on stdout when it is reached.
 PROGRAM = """
-import sys, time
+import os, time
 from gliobench import assessment, runner
 from gliobench.cli import main
 from gliobench.data import cache
@@ -23,7 +23,7 @@ from gliobench.training import learner, loop
 def announced(owner, name, stage):
     real = getattr(owner, name)
     def call(*arguments, **options):
-        print(stage, flush=True)
+        os.write(1, f"{stage}\\n".encode())  # in one piece, since threads call this
         time.sleep(0.01)
         return real(*arguments, **options)
     setattr(owner, name, call)
@@ -91,7 +91,7 @@ def finish(folder, phantoms, *options):
 
 def interrupt(process, stage, occurrence, delay, number):
     for line in process.stdout:
-        occurrence -= line.split().count(stage)
+        occurrence -= line.strip() == stage
         if occurrence <= 0:
             break
     time.sleep(delay)

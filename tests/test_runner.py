@@ -137,6 +137,13 @@ def test_out_of_memory_names_the_settings_that_help(cohort, monkeypatch, trainin
         brief(cohort)
 
 
+def test_a_run_that_starts_from_trained_weights_is_not_ranked(brief_run, cohort):
+    start = {"train.pretrained": str(brief_run.folder / "model.safetensors")}
+    result = brief(cohort, settings=BRIEF | start).result
+    assert (result.pretrained_digest, result.ranked) == (brief_run.result.weights_digest, False)
+    assert result.weights_digest != brief(cohort).result.weights_digest
+
+
 def test_edited_weights_are_noticed(brief_run, cohort):
     shutil.copytree(brief_run.folder, "run")
     weights = Path("run/model.safetensors")

@@ -33,6 +33,10 @@ def fetch(source: str) -> Path:
         ) from None
 
 
+def adapts(network: nn.Module) -> bool:
+    return hasattr(network, "load_pretrained")
+
+
 def start_from(network: nn.Module, path: Path) -> None:
     """A network with `load_pretrained` adapts another's weights; any other takes weights of its own kind."""
     if adapt := getattr(network, "load_pretrained", None):
