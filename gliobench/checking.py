@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 from gliobench.data.cohort import Cohort, survey
-from gliobench.errors import InputError, abridged
+from gliobench.errors import InputError, abridged, counted
 from gliobench.files import PathLike
 from gliobench.findings import Report
 from gliobench.portal.uploads import check_upload
@@ -43,7 +43,7 @@ def _facts(cohort: Cohort) -> dict[str, str]:
         return abridged([f"{name} ({count:,})" for name, count in Counter(names).most_common()], "; ", most=4)
 
     facts = {
-        "Cases": f"{len(summaries):,} usable, of {len(set(cohort.patients.values())):,} patients",
+        "Cases": f"{len(summaries):,} usable, of {counted(len(set(cohort.patients.values())), 'patient')}",
         "Copies": f"{copies:,} with the same scans as another case" if copies else "",
         "Grids": tally([each.geometry.grid for each in summaries]),
         "Groups": tally([group for group in cohort.manifest.groups.values() if group]),

@@ -26,9 +26,13 @@ def choose(kind: str, name: str, known: Mapping[str, T]) -> T:
     return known[name.lower()]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def abridged(items: Sequence[str], separator: str = ", ", most: int = 8) -> str:
     """The first few items, and how many more there are."""
-    more = [f"and {len(items) - most} more"] if len(items) > most else []
+    more = [f"and {len(items) - most:,} more"] if len(items) > most else []
     return separator.join([*items[:most], *more])
 
 

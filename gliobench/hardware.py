@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from gliobench.errors import InputError
+from gliobench.errors import InputError, counted
 from gliobench.recipe import Precision
 
 M = TypeVar("M", bound=nn.Module)
@@ -42,7 +42,7 @@ class Hardware:
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         name = _cpu_capabilities().get("cpu_name") or platform.machine()
-        return f"{name} CPU, {torch.get_num_threads()} threads"
+        return f"{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
 
     def peak_memory_bytes(self) -> int:
         """On a GPU its tensors; on a CPU the whole process."""

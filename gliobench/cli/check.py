@@ -3,7 +3,7 @@ from pathlib import Path
 import gliobench
 from gliobench.cli import options
 from gliobench.cli.display import print_facts
-from gliobench.errors import InputError, abridged
+from gliobench.errors import InputError, abridged, counted
 
 _HEADINGS = {
     "rejected": "The portal would reject",
@@ -31,7 +31,7 @@ def check(
     report = gliobench.check(task, data=data, zip=zip, partial=partial, cache=cache, jobs=jobs)
     print_facts(report.facts)
     if report.ok:
-        print(f"{zip} is fit to upload: {report.cases} cases." if zip else "No problems.")
+        print(f"{zip} is fit to upload: {counted(report.cases, 'case')}." if zip else "No problems.")
         return
     lines = [f"{zip} is not fit to upload." if zip else "The data is not fit to run on."]
     for (outcome, cause), names in report.grouped().items():

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from gliobench.errors import counted
 from gliobench.labels import REGION_TITLES
 
 if TYPE_CHECKING:
@@ -60,6 +61,6 @@ def print_scores(scores: "Scores") -> None:
     print_table(["Mean", *REGION_TITLES.values()], rows, numeric=True)
     overall, penalised = mean_dice(summary), any(each.penalised for each in summary.values())
     print(
-        f"\nProtocol {scores.protocol}, {count:,} case{'s' * (count != 1)}{', none penalised' * (not penalised)}."
+        f"\nProtocol {scores.protocol}, {counted(count, 'case')}{', none penalised' * (not penalised)}."
         + ("" if overall is None else f" Mean Dice {overall:.4f}.")
     )

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import gliobench
 from gliobench.cli import options
+from gliobench.errors import counted
 
 
 def predict(
@@ -25,4 +26,4 @@ def predict(
     written = gliobench.predict(
         runs, out=out, data=data, settings=changes, model=model, recipe=recipe, cache=cache, device=device
     )
-    print(f"Wrote {len(written):,} label map{'s' * (len(written) != 1)} to {out}.")
+    print(f"Wrote {counted(len(written), 'label map')} to {out}.")

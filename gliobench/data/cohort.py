@@ -14,7 +14,7 @@ from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import PHANTOM_VERSION, phantom_ids, write_phantoms
 from gliobench.data.selection import Selection, select
 from gliobench.data.splits import group_by_patient, leaks
-from gliobench.errors import InputError, abridged, bulleted
+from gliobench.errors import InputError, abridged, bulleted, counted
 from gliobench.files import PathLike, digest
 from gliobench.findings import Problem, Report, refuse_cases
 from gliobench.labels import CONVENTIONS, Convention
@@ -83,7 +83,9 @@ def gather(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int 
     """The cohort, or an error that says what is wrong with it."""
     cohort, problems = survey(task, data, cache, jobs, partial)
     expected = len(cohort.cases) + cohort.missing
-    shortfall = f"{cohort.folder} holds {len(cohort.cases):,} labelled cases of the {expected:,} in {task.name}."
+    shortfall = (
+        f"{cohort.folder} holds {counted(len(cohort.cases), 'labelled case')} of the {expected:,} in {task.name}."
+    )
     if not problems:
         if cohort.missing:
             log.warning(shortfall)

@@ -44,7 +44,7 @@ def described_convention(file: Path) -> Convention | None:
         values = {
             name.lower(): set(map(int, each if isinstance(each, list) else [each])) for name, each in named.items()
         }
-    except (ValueError, AttributeError, TypeError):
+    except (ValueError, AttributeError, TypeError, OverflowError):
         raise InputError(f"The labels in {file} must pair names with whole numbers, but are {labels}.") from None
 
     def called(pattern: str) -> set[int]:

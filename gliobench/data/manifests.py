@@ -1,5 +1,6 @@
 """A cohort's optional table of its cases: their files, their patients, their groups and their parts."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
@@ -60,6 +61,11 @@ def read_manifest(file: Path) -> Manifest:
     return manifest
 
 
+def _canonical(name: str) -> str:
+    """The same however it was typed: two spellings of one patient would otherwise be split apart."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def _add(manifest: Manifest, line: Line, columns: list[str], folder: Path) -> None:
     cells = dict.fromkeys(columns, "") | line.cells
     case = cells["case"]
@@ -74,9 +80,9 @@ def _add(manifest: Manifest, line: Line, columns: list[str], folder: Path) -> No
     paths = {kind: cells[kind].replace("\\", "/") for kind in (*MODALITIES, SEG) if cells.get(kind)}
     manifest.cases[case.lower()] = Found(case, {kind: [folder / path] for kind, path in paths.items()})
     if "patient" in cells:
-        manifest.patients[case] = cells["patient"].casefold()
+        manifest.patients[case] = _canonical(cells["patient"])
     if "group" in cells:
-        manifest.groups[case] = cells["group"].casefold()
+        manifest.groups[case] = _canonical(cells["group"])
     if "part" in cells:
         if cells["part"].lower() not in _PARTS:
             raise InputError(f"{line.place}: the part is '{cells['part']}'. Expected {abridged(PARTS)}.")

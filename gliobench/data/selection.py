@@ -7,9 +7,9 @@ from pathlib import Path
 from gliobench.data.discovery import SEG, Found, find_scanned
 from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import phantom_ids
-from gliobench.errors import InputError, abridged
+from gliobench.errors import InputError, abridged, counted
 from gliobench.labels import MODALITIES
-from gliobench.roster import roster, training_folds
+from gliobench.roster import is_official, roster, training_folds
 from gliobench.task import Task
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def select(task: Task, folder: Path, manifest: Manifest) -> Selection:
     members = [each for key, each in found.items() if not _never_labelled(key, each)]
     if len(members) < len(found):
         log.info(
-            f"{len(found) - len(members):,} cases are of a validation or test set that has no labels, and are not used."
+            f"Not using {counted(len(found) - len(members), 'case')} of a validation or test set, which has no labels."
         )
     return _counted(task, folder, members)
 
@@ -58,7 +58,11 @@ def _counted(task: Task, folder: Path, members: list[Found[Path]]) -> Selection:
 
 def _never_labelled(key: str, found: Found[Path]) -> bool:
     in_test_folder = all(path.parent.name.lower() == "imagests" for paths in found.files.values() for path in paths)
-    return SEG not in found.files and (in_test_folder or (key in roster() and not roster()[key].fold))
+    return SEG not in found.files and (in_test_folder or _is_validation(key))
+
+
+def _is_validation(key: str) -> bool:
+    return key in roster() and not roster()[key].fold
 
 
 def _from_manifest(folder: Path, manifest: Manifest, advice: str) -> list[Found[Path]]:
@@ -94,7 +98,7 @@ def _listed_members(task: Task, listed: list[str], found: dict[str, Found[Path]]
     if strangers := [
         each.id
         for key, each in found.items()
-        if SEG in each.files and key not in wanted and not (key in roster() and roster()[key].fold)
+        if SEG in each.files and key not in wanted and (_is_validation(key) or not is_official(key))
     ]:
         log.warning(f"Left out, as no training cases of {task.name}: {abridged(strangers, most=4)}.")
     return members

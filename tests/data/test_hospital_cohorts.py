@@ -72,6 +72,7 @@ def test_a_manifest_gives_paths_of_any_name(cohort):
     "resave",
     [
         lambda text: "\ufeff" + text.replace(",", ";").replace("\n", "\r\n"),
+        lambda text: text.replace("Zoë", "ZOE\u0308\u00a0", 1),
         lambda text: "Our cases,,,\n\n" + text.replace("\n", ",a note\n,,,\n"),
         lambda text: (
             text.replace("case,patient", " Case ID , Patient_ID ").replace(",train", ", Training").replace(",", "\t")
