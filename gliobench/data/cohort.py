@@ -82,10 +82,8 @@ def prepare(
 def gather(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool) -> Cohort:
     """The cohort, or an error that says what is wrong with it."""
     cohort, problems = survey(task, data, cache, jobs, partial)
-    expected = len(cohort.cases) + cohort.missing
-    shortfall = (
-        f"{cohort.folder} holds {counted(len(cohort.cases), 'labelled case')} of the {expected:,} in {task.name}."
-    )
+    present, expected = counted(len(cohort.cases), "labelled case"), len(cohort.cases) + cohort.missing
+    shortfall = f"{cohort.folder} holds {present} of the {expected:,} in {task.name}."
     if not problems:
         if cohort.missing:
             log.warning(shortfall)

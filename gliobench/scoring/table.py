@@ -99,8 +99,7 @@ def format_mean(column: str, score: Mean, cases: int) -> str:
     """The mean and, unless it is of all `cases` and free of penalties, what it is made of."""
     if score.mean is None:
         return "-"
-    notes = [counted(score.cases, "case")] * (score.cases < cases) + [f"{score.penalised} penalised"] * bool(
-        score.penalised
-    )
+    notes = [counted(score.cases, "case")] * (score.cases < cases)
+    notes += [f"{score.penalised} penalised"] * bool(score.penalised)
     number = f"{score.mean:.4f}" if metric_of(column) in RATIOS else f"{score.mean:.2f}"
     return f"{number} ({', '.join(notes)})" if notes else number
