@@ -95,6 +95,7 @@ def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split) -> Plan:
     origin = first.result
     changes = {
         "model": "+".join(dict.fromkeys(member.model.name for member in members)),
+        "recipe": first.recipe.recipe.at_precision(first.hardware(ensemble.device).precision),
         "variant": origin.variant if origin else first.model.variant,
         "ranked": UNTRACEABLE not in caveats and all(member.result and member.result.ranked for member in members),
         "pretrained_digest": origin.pretrained_digest if origin else None,

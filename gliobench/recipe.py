@@ -219,7 +219,5 @@ class Recipe(Frozen):
     post: Post = Post()
 
     def at_precision(self, precision: Precision) -> Self:
-        """This recipe with `auto` resolved to `precision`."""
-        if self.train.precision != "auto":
-            return self
+        """This recipe as it is really run, at `precision`."""
         return self.model_copy(update={"train": self.train.model_copy(update={"precision": precision})})

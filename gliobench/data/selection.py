@@ -25,19 +25,18 @@ class Selection:
 
 def select(task: Task, folder: Path, manifest: Manifest) -> Selection:
     if manifest.file:
-        return _counted(task, folder, _from_manifest(folder, manifest, task.source))
+        return _any_cases(task, folder, _from_manifest(folder, manifest, task.source))
     found = find_scanned(folder, task.source)
     if task.edition or task.phantoms:
         listed = list(training_folds(task.edition)) if task.edition else phantom_ids(task.cases)
-        return Selection(
-            _listed_members(task, listed, found, folder), [c for c in listed if c.lower() not in found], len(listed)
-        )
+        absent = [case for case in listed if case.lower() not in found]
+        return Selection(_listed_members(task, listed, found, folder), absent, len(listed))
     members = [each for key, each in found.items() if not _never_labelled(key, each)]
     if len(members) < len(found):
         log.info(
             f"Not using {counted(len(found) - len(members), 'case')} of a validation or test set, which has no labels."
         )
-    return _counted(task, folder, members)
+    return _any_cases(task, folder, members)
 
 
 def everything_in(data: Path) -> list[Found[Path]]:
@@ -48,7 +47,7 @@ def everything_in(data: Path) -> list[Found[Path]]:
     return list(find_scanned(data, advice).values())
 
 
-def _counted(task: Task, folder: Path, members: list[Found[Path]]) -> Selection:
+def _any_cases(task: Task, folder: Path, members: list[Found[Path]]) -> Selection:
     if task.cases and len(members) > task.cases:
         raise InputError(
             f"{task.name} has {task.cases} cases, but {folder} holds {len(members)}. Use the task 'custom'."

@@ -38,7 +38,7 @@ class Stored(Frozen):
                 f"{path} has format version {table['format_version']}, and this gliobench reads up to "
                 f"{FORMAT_VERSION}. Upgrade gliobench."
             )
-        return cls.parse(table, f"file {path}")
+        return cls.parse(table, path.name)
 
 
 class Counts(Frozen):

@@ -50,7 +50,8 @@ def score(
         pairs = _pair(dict(zip(true, predicted.values(), strict=True)) if two_files else predicted, true, partial)
         # A data set converted for nnU-Net keeps its edition's names but not its labels.
         descriptions = descriptions_of(file for _, file in pairs.values() if isinstance(file, Path))
-        true_as = true_as or shared(map(described_convention, descriptions))
+        if not true_as and (true_as := shared(map(described_convention, descriptions))):
+            log.info(f"{descriptions[0]} says that the reference maps are {true_as}.")
 
         # Settling the conventions takes every file's values. So that each is read once, score on an
         # assumption, and again in the rare case that it had necrosis and oedema the wrong way round.

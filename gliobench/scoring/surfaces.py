@@ -4,7 +4,9 @@ Both are found for up to eight masks at once, each a bit of one byte array with 
 """
 
 import math
+import runpy
 from functools import cache
+from importlib.metadata import distribution
 from itertools import product
 
 import numpy as np
@@ -73,9 +75,9 @@ class ElementSurfaces:
 @cache
 def _areas(spacing_mm: tuple[float, ...]) -> Array:
     # Where a block can be triangulated in several ways, only the organisers' table gives their scores.
-    from surface_distance.lookup_tables import create_table_neighbour_code_to_surface_area
-
-    return np.asarray(create_table_neighbour_code_to_surface_area(spacing_mm))
+    # Its file is run by itself, since importing the package takes a third of a second for SciPy.
+    tables = runpy.run_path(str(distribution("surface-distance").locate_file("surface_distance/lookup_tables.py")))
+    return np.asarray(tables["create_table_neighbour_code_to_surface_area"](spacing_mm))
 
 
 def area_hd95(first: Surface, second: Surface) -> float:
