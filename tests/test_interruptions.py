@@ -114,7 +114,9 @@ def test_sigkill_at_any_moment(tmp_path, phantoms, unbroken, seed):
     assert finish(tmp_path, phantoms, "--jobs", str(1 + seed % 3))[0] == unbroken
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("number", "code"), [(signal.SIGTERM, -signal.SIGTERM), pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow)]
+)
 def test_a_polite_signal_loses_no_step(tmp_path, phantoms, unbroken, number, code):
     process = start(tmp_path, phantoms, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     _, errors = interrupt(process, "step", 6, 0, number)
@@ -134,6 +136,7 @@ def test_a_full_disk(tmp_path, phantoms, unbroken):
     assert finish(tmp_path, phantoms)[0] == unbroken
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_cache(tmp_path, phantoms, unbroken):
     prepare = [sys.executable, "-m", "gliobench", "prepare", "toy", "--data", phantoms]
     assert [process.wait() for process in [subprocess.Popen(prepare) for _ in range(2)]] == [0, 0]
