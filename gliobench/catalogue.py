@@ -3,14 +3,15 @@
 from gliobench.errors import choose
 from gliobench.registry import installed_models, with_variants
 from gliobench.roster import training_folds
+from gliobench.sweeping.grid import shipped_sweeps
 from gliobench.task import shipped_tasks
 
 Rows = list[dict[str, str]]
 
 
 def catalogue(kind: str | None = None) -> dict[str, Rows]:
-    """The `models`, their `variants`, the `tasks` and `recipes`, or one kind, as rows with a `name`."""
-    kinds = {"models": _models, "variants": _variants, "tasks": _tasks, "recipes": _recipes}
+    """The `models`, their `variants`, the `tasks`, `recipes` and `sweeps`, or one kind, as rows with a `name`."""
+    kinds = {"models": _models, "variants": _variants, "tasks": _tasks, "recipes": _recipes, "sweeps": _sweeps}
     if kind is not None:
         choose("list", kind, kinds)
     wanted = kinds if kind is None else ("models", "variants") if kind.lower() == "models" else (kind.lower(),)
@@ -45,6 +46,10 @@ def _tasks() -> Rows:
         }
         for task in shipped_tasks().values()
     ]
+
+
+def _sweeps() -> Rows:
+    return [{"name": name, "summary": table["title"]} for name, table in shipped_sweeps().items()]
 
 
 _RECIPE_SUMMARIES = {

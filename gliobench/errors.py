@@ -26,6 +26,10 @@ def choose(kind: str, name: str, known: Mapping[str, T]) -> T:
     return known[name.lower()]
 
 
+def missing_extra(option: str, extra: str) -> InputError:
+    return InputError(f'{option} needs a package that is not installed. In the clone, run: pip install ".[{extra}]"')
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gliobench.assessment import Trained, assess
+from gliobench.assessment import Trained, assess, write_cases
 from gliobench.cost import Cost, count
 from gliobench.data.cohort import Cohort, gather
 from gliobench.data.splits import Split
 from gliobench.errors import InputError
 from gliobench.files import PathLike, digest
 from gliobench.inference.ensemble import Ensemble, Member
+from gliobench.pages.leaderboard import publish
 from gliobench.planning import cohort_caveats, draw_up
 from gliobench.results.folder import RUNS, Run, RunFolder
-from gliobench.results.leaderboard import publish
 from gliobench.results.record import Plan
 from gliobench.roster import is_official
 from gliobench.scoring.protocols import find_protocol
@@ -63,7 +63,7 @@ def evaluate(
             f"leaving out {len(cohort.cases) - len(unseen):,} of patients seen in training"
         )
         if not folder.result_file.exists():
-            folder.write_split(split.parts, cohort.patients, cohort.marks)
+            write_cases(folder, cohort, split)
             assess(plan, _as_trained(ensemble), cohort, split, folder, jobs)
     return publish(folder)
 

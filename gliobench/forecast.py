@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from gliobench import team
 from gliobench.data.cohort import Cohort
 from gliobench.data.sampling import Sampler
 from gliobench.data.splits import Split
@@ -34,6 +35,8 @@ class Forecast:
     cache_bytes: int
     run_bytes: int
     """At most."""
+    folds: int = 1
+    """The time and the run's bytes are for each of them."""
 
 
 def forecast(plan: Plan, learner: Learner, cohort: Cohort, split: Split, folder: Path) -> Forecast:
@@ -43,7 +46,9 @@ def forecast(plan: Plan, learner: Learner, cohort: Cohort, split: Split, folder:
     timings: list[float] = []
     # The first steps also choose kernels and allocate memory, so they do not count.
     warm_up = 2 if hardware.device.type == "cuda" else 1
-    while len(timings) <= warm_up or (sum(timings) < TIMING_SECONDS and len(timings) < MOST_TIMED_STEPS):
+    while len(timings) <= warm_up or (
+        team.anyone(sum(timings) < TIMING_SECONDS)[0] and len(timings) < MOST_TIMED_STEPS
+    ):
         batch, started = sampler.batch(len(timings)), time.perf_counter()
         learner.step(batch, recipe.optimizer.lr).item()
         timings.append(time.perf_counter() - started)
@@ -62,7 +67,7 @@ def forecast(plan: Plan, learner: Learner, cohort: Cohort, split: Split, folder:
         steps=steps,
         seconds_per_step=per_step,
         seconds_per_case=per_case,
-        seconds=steps * per_step + predictions * per_case,
+        seconds=steps * per_step + predictions * per_case / team.size(),
         peak_memory_bytes=hardware.peak_memory_bytes(),
         cache_bytes=cohort.cache_bytes,
         run_bytes=_WEIGHTS_ON_DISK * weights + _PREDICTION_BYTES * plan.cases.test,

@@ -11,7 +11,9 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from gliobench import team
 from gliobench.errors import InputError, counted
+from gliobench.parallel import launch
 from gliobench.recipe import Precision
 
 M = TypeVar("M", bound=nn.Module)
@@ -39,10 +41,11 @@ class Hardware:
         return torch.autocast(kind, getattr(torch, self.precision), enabled=self.precision != "float32")
 
     def describe(self) -> str:
+        several = f"{team.size()} x " * (team.size() > 1)
         if self.device.type == "cuda":
-            return torch.cuda.get_device_name(self.device)
+            return several + torch.cuda.get_device_name(self.device)
         name = _cpu_capabilities().get("cpu_name") or platform.machine()
-        return f"{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
+        return f"{several}{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
 
     def peak_memory_bytes(self) -> int:
         """On a GPU its tensors; on a CPU the whole process."""
@@ -63,13 +66,26 @@ def memory_advice(advice: str) -> Iterator[None]:
         raise
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def pick_device(name: str = "auto") -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    """Under torchrun, each process takes the GPU of its own number."""
+    gpus, place = gpu_count(), launch()
     choices = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
     name = name.lower()
     if name not in choices:
         raise InputError(f"There is no device '{name}' here. Give --device one of: {', '.join(choices)}.")
-    return torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
+    device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
+    if place.size == 1 or device.type == "cpu":
+        return device
+    if device.index is not None or place.local_rank >= gpus:
+        raise InputError(
+            f"Under torchrun each process takes its own GPU, and this machine has {gpus}.\n"
+            "Start no more processes than that, and choose GPUs with CUDA_VISIBLE_DEVICES, not --device."
+        )
+    return torch.device("cuda", place.local_rank)
 
 
 def fastest_precision(device: torch.device) -> Precision:

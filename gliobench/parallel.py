@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gliobench.errors import InputError
 
@@ -13,6 +13,19 @@ R = TypeVar("R")
 
 # Past this many threads, the disk and the interpreter lock set the pace and memory only grows.
 MOST_DEFAULT_JOBS = 16
+
+
+class Launch(NamedTuple):
+    """This process's place among those that torchrun started."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+
+
+def launch() -> Launch:
+    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+    return Launch(*(int(os.environ[name]) for name in names)) if os.environ.keys() >= set(names) else Launch()
 
 
 def default_jobs() -> int:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import TypeVar
 
+from gliobench.parallel import launch
+
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
@@ -17,6 +19,8 @@ def clock(seconds: float) -> str:
 
 def track(items: Iterable[T], title: str, total: int, done: int = 0, status: Callable[[], str] = str) -> Iterator[T]:
     """Yield `items`, showing how many of `total` are done, and whatever `status` has to say."""
+    if launch().rank:
+        return iter(items)
     show = _bar if sys.stderr.isatty() else _lines
     return show(items, title, total, done, status)
 

@@ -21,6 +21,10 @@ from pydantic import (
 from gliobench.schema import Frozen
 
 MAX_PATCH_SIDE = 512
+AFTER_TRAINING = ("infer.", "post.")
+"""The keys that can change once a network is trained start so."""
+HARDWARE_KEYS = ("train.precision",)
+"""Those that `auto` leaves to the machine."""
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]

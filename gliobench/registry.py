@@ -55,6 +55,11 @@ class Model:
         """Ablations and other sizes: each a `summary`, and settings to lay over any recipe."""
         return dict(self.tables.get("variants", {}))
 
+    @property
+    def variant_settings(self) -> Table:
+        variant = self.variants().get(self.variant, {}) if self.variant else {}
+        return {key: value for key, value in variant.items() if key != "summary"}
+
     def recipe_tables(self) -> dict[str, Table]:
         """Each recipe as written: the shared one, overlaid with the model's table of that name."""
         own = {name: table for name, table in self.tables.items() if name not in _NOT_RECIPES}
@@ -77,8 +82,7 @@ class Model:
             name = str(from_file.pop("base", ""))
         name = (name or default or self.default_recipe).lower()
         base = choose(f"{self.name} recipe", name, self.recipe_tables())
-        variant = self.variants()[self.variant] if self.variant else {}
-        table = _overlay(base, {key: value for key, value in variant.items() if key != "summary"})
+        table = _overlay(base, self.variant_settings)
         recipe = self._resolved(_overlay(_overlay(table, from_file), settings or {}))
         # A factory may have options without defaults, and then the base alone cannot be resolved.
         unchanged = self._resolved(base) if self.name in MODELS else Recipe.parse(base, "recipe")

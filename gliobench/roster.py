@@ -38,9 +38,14 @@ def training_folds(edition: str) -> dict[str, int]:
     return {row.case: int(row.fold) for row in roster().values() if row.edition == edition and row.fold}
 
 
+def listing_of(case: str) -> Listing | None:
+    """In any letter case. The cases of 2017 and 2018 are found under their names of 2019."""
+    return roster().get(_BRATS_2017_OR_2018.sub("brats19_", case.lower()))
+
+
 def is_official(case: str) -> bool:
     """Whether it is known whose scan `case` is."""
-    return _BRATS_2017_OR_2018.sub("brats19_", case.lower()) in roster()
+    return listing_of(case) is not None
 
 
 def patient_of(case: str) -> str:

@@ -1,7 +1,8 @@
 """Frozen, validated descriptions, read from TOML, with mistakes explained in plain lines."""
 
+import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.resources.abc import Traversable
 from typing import Any, Self
 
@@ -51,6 +52,28 @@ def read_toml(file: Traversable) -> Table:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file} as UTF-8 TOML: {error}") from None
+
+
+def parse_settings(assignments: Iterable[str] | None) -> Table:
+    """KEY=VALUE by key. Values are TOML, and whatever is not TOML is a string, so that words need no quotes."""
+    settings: Table = {}
+    for assignment in assignments or []:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"Expected KEY=VALUE, as in train.steps=1000, not '{assignment}'.")
+        try:
+            settings[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            settings[key] = text
+    return settings
+
+
+def setting_text(key: str, value: object) -> str:
+    """What `parse_settings` reads as this."""
+    bare = f"{key}={value}"
+    if isinstance(value, str) and value.isprintable() and parse_settings([bare]) == {key: value}:
+        return bare
+    return f"{key}={json.dumps(value, separators=(',', ':'))}"
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from gliobench.archives import Readable
@@ -26,6 +26,17 @@ class Line(NamedTuple):
 def squeezed(cell: str) -> str:
     """Without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", cell.lower())
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe in front keeps it text."""
+    return re.sub(r"^(?=[=+\-@\t\r'])", "'", cell)
+
+
+def to_csv(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def read_table(

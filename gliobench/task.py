@@ -1,8 +1,9 @@
 """A task: which cases, how they are split and labelled, and the protocol that scores them."""
 
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -14,10 +15,11 @@ from gliobench.schema import Frozen, read_toml
 FOLDS = 5
 
 Edition = Literal["brats2019", "brats2020", "brats2021", "brats2023"]
+TaskName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 
 
 class Task(Frozen):
-    name: str = Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")
+    name: TaskName
     title: str = ""
     source: str = Field(default="Point --data at a folder of labelled cases in BraTS format.", exclude=True)
     """Shown when no data is found. It may name a folder, so it is never stored."""
@@ -37,6 +39,7 @@ class Task(Frozen):
     """The default recipe, where the model's own would not suit."""
 
 
+@cache
 def shipped_tasks() -> dict[str, Task]:
     tables = [read_toml(file) for file in files("gliobench.tasks").iterdir() if file.name.endswith(".toml")]
     return {table["name"]: Task.parse(table, "task") for table in sorted(tables, key=lambda t: t["name"])}

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from gliobench.cli.check import check
+from gliobench.cli.compare import compare
 from gliobench.cli.evaluate import evaluate
 from gliobench.cli.importing import import_scores
 from gliobench.cli.leaderboard import leaderboard
@@ -16,10 +17,14 @@ from gliobench.cli.listing import listing
 from gliobench.cli.predict import predict
 from gliobench.cli.prepare import prepare
 from gliobench.cli.profile import profile
+from gliobench.cli.report import report
 from gliobench.cli.run import run
 from gliobench.cli.score import score
 from gliobench.cli.submit import submit
+from gliobench.cli.sweep import sweep
+from gliobench.cli.verify import verify
 from gliobench.errors import InputError
+from gliobench.parallel import launch
 
 INTERRUPTED = 130
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -34,6 +39,7 @@ app = App(
 )
 VERBS: dict[str, Callable[..., None]] = {
     "run": run,
+    "sweep": sweep,
     "prepare": prepare,
     "predict": predict,
     "evaluate": evaluate,
@@ -43,6 +49,9 @@ VERBS: dict[str, Callable[..., None]] = {
     "import": import_scores,
     "profile": profile,
     "leaderboard": leaderboard,
+    "compare": compare,
+    "report": report,
+    "verify": verify,
     "list": listing,
 }
 for position, (name, verb) in enumerate(VERBS.items()):
@@ -52,9 +61,11 @@ for position, (name, verb) in enumerate(VERBS.items()):
 def main(arguments: list[str] | None = None) -> None:
     narration = logging.StreamHandler()
     log = logging.getLogger("gliobench")
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.ERROR if launch().rank else logging.INFO)
     log.addHandler(narration)
     try:
+        if launch().size > 1 and (arguments or sys.argv[1:])[:1] != ["run"]:
+            raise InputError("Only `gliobench run` spans processes. Give this command without torchrun.")
         app(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:
         sys.exit(f"{error}\nSee `gliobench --help`, or `gliobench VERB --help`.")

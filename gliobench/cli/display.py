@@ -1,5 +1,6 @@
 """Tables on stdout: ruled on a terminal, plain aligned lines when piped."""
 
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -8,24 +9,47 @@ from gliobench.errors import counted
 from gliobench.labels import REGION_TITLES
 
 if TYPE_CHECKING:
+    from gliobench.pages.sheets import Sheet
     from gliobench.results.folder import Run
+    from gliobench.results.folds import CrossValidation
     from gliobench.scoring.table import Scores
 
 _PIPED_WIDTH = 1000
+_GUTTER = 3
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = False) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool | Sequence[bool] = False) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     terminal = sys.stdout.isatty()
     table = Table(box=box.SIMPLE_HEAD if terminal else None, pad_edge=False, show_edge=False)
-    for index, title in enumerate(header):
-        table.add_column(title, justify="right" if numeric and index else "left", style=None if index else "cyan")
+    to_the_right = [numeric] * len(header) if isinstance(numeric, bool) else numeric
+    for index, (title, right) in enumerate(zip(header, to_the_right, strict=True)):
+        table.add_column(
+            title, justify="right" if right and index else "left", style=None if index else "cyan", overflow="fold"
+        )
     for row in rows:
         table.add_row(*row)
     Console(markup=False, emoji=False, highlight=False, width=None if terminal else _PIPED_WIDTH).print(table)
+
+
+def print_sheet(sheet: "Sheet") -> None:
+    """One that is too wide for the terminal comes in parts, each with the first column."""
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+    first, *widths = (max(map(len, column)) + _GUTTER for column in zip(sheet.header, *sheet.rows, strict=True))
+    parts, taken = [[0]], first
+    for index, width in enumerate(widths, 1):
+        if taken + width > room and len(parts[-1]) > 1:
+            parts.append([0])
+            taken = first
+        parts[-1].append(index)
+        taken += width
+    for part in parts:
+        header, *rows = ([row[index] for index in part] for row in [sheet.header, *sheet.shown])
+        print(end="\n" * (part is not parts[0]))
+        print_table(header, rows, [sheet.numeric[index] for index in part])
 
 
 def print_facts(facts: Mapping[str, str]) -> None:
@@ -34,7 +58,7 @@ def print_facts(facts: Mapping[str, str]) -> None:
         print(f"{title:<{width}}{fact}".rstrip())
 
 
-def print_run(run: "Run") -> None:
+def print_run(run: "Run | CrossValidation") -> None:
     result = run.result
     facts = {
         "Run folder": str(run.folder),
@@ -42,7 +66,7 @@ def print_run(run: "Run") -> None:
         "Cost": f"{result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs",
     }
     print()
-    print_facts(facts | ({} if result.comparable else {"Status": f"not comparable: {'; '.join(result.caveats)}"}))
+    print_facts(facts | ({} if result.comparable else {"Status": result.status}))
     print()
     print_scores(run.scores)
 

@@ -2,10 +2,10 @@ from gliobench.cli.display import print_table
 
 
 def listing(kind: str | None = None, /) -> None:
-    """Show the models, tasks and recipes.
+    """Show the models, tasks, recipes and sweeps.
 
     Args:
-        kind: Only `models`, `tasks` or `recipes`.
+        kind: Only `models`, `tasks`, `recipes` or `sweeps`.
     """
     from gliobench.catalogue import catalogue
 

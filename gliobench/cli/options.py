@@ -1,8 +1,7 @@
 """Options that several verbs take."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
@@ -23,6 +22,9 @@ Settings = Annotated[
 Data = Annotated[
     Path | None, Parameter(help="The folder of scans, or a manifest. Default: `$GLIOBENCH_DATA`, then `./data`.")
 ]
+DataOfRun = Annotated[Path | None, Parameter(help="The folder of scans. Default: where the run found them.")]
+Finished = Annotated[Path, Parameter(help="The folder of a finished run, or of `--fold all`.")]
+Export = Annotated[Path | None, Parameter(help="Also write the table to this `.csv`, `.tex` or `.md` file.")]
 Cache = Annotated[Path | None, Parameter(help="Default: `$GLIOBENCH_CACHE`, then `./cache`.")]
 Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when there is one.")]
 Edition = Annotated[str, Parameter(help="`brats2019`, `brats2020`, `brats2021` or `brats2023`.")]
@@ -34,15 +36,13 @@ Jobs = Annotated[int | None, Parameter(help="Cases read at once. Default: one pe
 Partial = Annotated[bool, Parameter(help="Accept a data set with cases missing; results are marked not comparable.")]
 
 
+def parse_fold(text: str) -> int | Literal["all"]:
+    if text.lower() != "all" and not text.isdecimal():
+        raise InputError(f"--fold takes a fold's number, or all, not '{text}'.")
+    return int(text) if text.isdecimal() else "all"
+
+
 def parse_settings(assignments: list[str] | None) -> dict[str, object]:
-    """Values are TOML, and whatever is not TOML is a string, so that words need no quotes."""
-    settings: dict[str, object] = {}
-    for assignment in assignments or []:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (key and equals):
-            raise InputError(f"--set takes KEY=VALUE, as in train.steps=1000, not '{assignment}'.")
-        try:
-            settings[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            settings[key] = text
-    return settings
+    from gliobench import schema  # --help does without pydantic
+
+    return schema.parse_settings(assignments)

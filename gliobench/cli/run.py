@@ -6,6 +6,7 @@ import gliobench
 from gliobench.cli import options
 from gliobench.cli.display import print_facts, print_run
 from gliobench.errors import abridged
+from gliobench.parallel import launch
 from gliobench.progress import clock
 
 if TYPE_CHECKING:
@@ -20,13 +21,14 @@ def run(
     data: options.Data = None,
     out: Path | None = None,
     recipe: options.Recipe = None,
-    fold: int | None = None,
+    fold: str | None = None,
     seed: int = 0,
     device: options.Device = "auto",
     settings: options.Settings = None,
     partial: options.Partial = False,
     cache: options.Cache = None,
     jobs: options.Jobs = None,
+    tensorboard: bool = False,
     dry_run: bool = False,
 ) -> None:
     """Train a model on a task, score it, and give it a leaderboard row.
@@ -35,8 +37,9 @@ def run(
 
     Args:
         out: The run's folder. Default: one named after the run, under `./runs`.
-        fold: Which fifth of the patients to test on, from 0 to 4. Default: 0.
+        fold: Which fifth of the patients to test on, from 0 to 4, or `all` to run and pool them. Default: 0.
         seed: Decides the initial weights and the samples, but not the split.
+        tensorboard: Also log to `tensorboard` in the run's folder.
         dry_run: Show the recipe, the split, and measured needs of time, memory and disk; train nothing.
     """
     from gliobench.forecast import Forecast
@@ -47,15 +50,18 @@ def run(
         data=data,
         out=out,
         recipe=recipe,
-        fold=fold,
+        fold=None if fold is None else options.parse_fold(fold),
         seed=seed,
         device=device,
         settings=options.parse_settings(settings),
         partial=partial,
         cache=cache,
         jobs=jobs,
+        tensorboard=tensorboard,
         dry_run=dry_run,
     )
+    if launch().rank:
+        return
     if isinstance(outcome, Forecast):
         _print_forecast(outcome)
     else:
@@ -76,7 +82,7 @@ def _print_forecast(forecast: "Forecast") -> None:
         {
             "Task": f"{plan.task.name}, fold {plan.fold}, seed {plan.seed}, protocol {plan.protocol}",
             **{part.title(): f"{len(cases):,} cases  {abridged(cases, most=3)}" for part, cases in parts.items()},
-            "Status": "comparable" if plan.comparable else f"not comparable: {'; '.join(plan.caveats)}",
+            "Status": plan.status,
             "Run folder": str(forecast.folder),
             "Hardware": forecast.hardware,
             "Disk": f"{forecast.cache_bytes / 1e9:,.2f} GB of cache, "
@@ -84,5 +90,6 @@ def _print_forecast(forecast: "Forecast") -> None:
             "Memory": f"{forecast.peak_memory_bytes / 2**30:.1f} GiB at the peak",
             "Time": f"about {clock(forecast.seconds)}: {forecast.steps:,} steps of {forecast.seconds_per_step:.2f} s, "
             f"and {forecast.seconds_per_case:.1f} s to predict a case",
+            **({"Folds": f"{forecast.folds}, each like this one"} if forecast.folds > 1 else {}),
         }
     )

@@ -36,10 +36,9 @@ def _augmented(sample: Sample, patch: tuple[int, ...], hardware: Hardware) -> tu
         factor, shift = hardware.send(sample.intensity)[..., None, None, None]
         scans.mul_(factor).add_(shift)
     if sample.noise_sigma:
-        scans.add_(
-            torch.randn(scans.movedim(1, -1).shape, device=scans.device).movedim(-1, 1),
-            alpha=sample.noise_sigma,
-        )
+        generator = None if scans.is_meta else torch.Generator(scans.device).manual_seed(sample.noise_seed)
+        noise = torch.randn(scans.movedim(1, -1).shape, generator=generator, device=scans.device)
+        scans.add_(noise.movedim(-1, 1), alpha=sample.noise_sigma)
     if sample.dropped_modality is not None:
         scans[:, sample.dropped_modality].zero_()
     return scans, tissues

@@ -80,6 +80,9 @@ class Prepared:
         with safe_open(self.path, "numpy") as file:
             return np.asarray(file.get_tensor("tumour"))
 
+    def tumour_ml(self) -> float:
+        return int(np.count_nonzero(self.tumour())) / 1000
+
 
 def _as_units(scans: Array) -> Array:
     """The four modalities of a voxel as one element, which NumPy moves in one go."""

@@ -2,13 +2,14 @@
 
 import logging
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gliobench.data.cache import Prepared, cache_folder, try_preparing
+from gliobench.data.cache import Prepared, cache_folder, prepare_cases, try_preparing
 from gliobench.data.descriptions import described_convention, descriptions_of
-from gliobench.data.discovery import SEG, try_completing
+from gliobench.data.discovery import SEG, complete_cases, try_completing
 from gliobench.data.labelmaps import settle_truth, shared
 from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import PHANTOM_VERSION, phantom_ids, write_phantoms
@@ -63,6 +64,11 @@ class Cohort:
         return digest([scans, self.labels_digest(list(self.cases))])
 
     @property
+    def place(self) -> Path:
+        """What `--data` would be."""
+        return self.manifest.file or self.folder
+
+    @property
     def cache_bytes(self) -> int:
         return sum(each.path.stat().st_size for each in self.cases.values())
 
@@ -102,10 +108,7 @@ def survey(
     task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool
 ) -> tuple[Cohort, list[Problem]]:
     """The usable cases, and every problem with the rest. Only finding no data at all is an error."""
-    place = _phantom_folder(task, data, cache) if task.phantoms else data_folder(data)
-    manifest = Manifest() if task.edition or task.phantoms else find_manifest(place)
-    folder = manifest.file.parent if manifest.file else place
-    selection = select(task, folder, manifest)
+    folder, manifest, selection = _locate(task, data, cache)
     complete, problems = try_completing(selection.members)
     if not any(SEG in each.files for each in selection.members) and not problems:
         raise InputError(f"No case in {folder} has a label file, <case>_seg.nii.gz.\n{task.source}")
@@ -122,6 +125,23 @@ def survey(
     cohort = Cohort(folder, cases, selection.expected - labelled, convention, manifest)
     problems += leaks(cohort.patients, manifest)
     return cohort, problems + ([] if partial else _gaps(selection))
+
+
+def some_cases(task: Task, data: PathLike | None, cache: PathLike | None, wanted: Collection[str]) -> Cohort:
+    """Just the `wanted` cases of `task`, without reading the others."""
+    folder, manifest, selection = _locate(task, data, cache)
+    members = {each.id: each for each in selection.members if each.id in wanted and SEG in each.files}
+    if absent := [case for case in wanted if case not in members]:
+        raise InputError(f"{folder} lacks the labelled cases {abridged(absent, most=3)}. Give the run's own --data.")
+    prepared = prepare_cases(complete_cases(list(members.values())), cache_folder(cache))
+    return Cohort(folder, {each.case.id: each for each in prepared}, 0, _convention(task, prepared), manifest)
+
+
+def _locate(task: Task, data: PathLike | None, cache: PathLike | None) -> tuple[Path, Manifest, Selection]:
+    place = _phantom_folder(task, data, cache) if task.phantoms else data_folder(data)
+    manifest = Manifest() if task.edition or task.phantoms else find_manifest(place)
+    folder = manifest.file.parent if manifest.file else place
+    return folder, manifest, select(task, folder, manifest)
 
 
 def data_folder(given: PathLike | None) -> Path:

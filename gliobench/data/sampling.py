@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gliobench import team
 from gliobench.boxes import Array, Window
 from gliobench.data.cache import Prepared
 from gliobench.hardware import Hardware
@@ -36,6 +37,7 @@ class Sample:
     intensity: Tensor | None
     """(2, 4): each modality's factor, then its shift."""
     noise_sigma: float
+    noise_seed: int
     dropped_modality: int | None
 
 
@@ -48,8 +50,9 @@ class Sampler:
     hardware: Hardware
 
     def batch(self, step: int) -> list[Sample]:
+        """This process's share of the step's samples."""
         size = self.recipe.train.batch
-        return [self.sample(index) for index in range(step * size, (step + 1) * size)]
+        return [self.sample(index) for index in team.share(range(step * size, (step + 1) * size))]
 
     def sample(self, index: int) -> Sample:
         epoch, position = divmod(index, len(self.cases))
@@ -81,6 +84,7 @@ class Sampler:
             intensity=self._staged(intensity.astype(np.float32)) if rng.random() < augment.intensity.p else None,
             noise_sigma=augment.noise.sigma if rng.random() < augment.noise.p else 0.0,
             dropped_modality=dropped if rng.random() < augment.drop_modality.p else None,
+            noise_seed=int(rng.integers(2**63)),
         )
 
     def _place(self, rng: np.random.Generator, case: Prepared, tumour: Array) -> Window:

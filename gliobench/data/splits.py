@@ -56,6 +56,16 @@ def leaks(patients: Mapping[str, str], manifest: Manifest) -> list[Problem]:
 
 def split_cases(task: Task, patients: Mapping[str, str], fold: int | None, manifest: Manifest | None = None) -> Split:
     """Split the cases of `patients`. Without a `fold`, take the first that has a case to test: 0, as a rule."""
+    splits = every_split(task, patients, manifest)
+    for split in splits:
+        if fold in (None, split.fold):
+            return split
+    others = ", ".join(str(split.fold) for split in splits)
+    raise InputError(f"These {len(patients)} cases have no fold {fold}. Give --fold one of: {others}.")
+
+
+def every_split(task: Task, patients: Mapping[str, str], manifest: Manifest | None = None) -> list[Split]:
+    """The folds that have cases to train on and to test: all five, as a rule."""
     manifest = manifest or Manifest()
     if manifest.parts:
         splits = [Split(0, {case: manifest.parts[case] for case in patients})]
@@ -64,13 +74,8 @@ def split_cases(task: Task, patients: Mapping[str, str], fold: int | None, manif
     else:
         ring = _ring(task, patients, manifest.groups)
         splits = [Split(each, _by_ratio(ring, patients, each)) for each in range(FOLDS)]
-    usable = [split for split in splits if split.cases("train") and split.cases("test")]
-    for split in usable:
-        if fold in (None, split.fold):
-            return split
-    if usable:
-        others = ", ".join(str(split.fold) for split in usable)
-        raise InputError(f"These {len(patients)} cases have no fold {fold}. Give --fold one of: {others}.")
+    if usable := [split for split in splits if split.cases("train") and split.cases("test")]:
+        return usable
     raise InputError(
         f"These {len(patients)} cases leave nothing to train on, or nothing to test: they are of one patient, "
         "one fold or one part. Add more cases."

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 
 from gliobench.errors import InputError
-from gliobench.files import PathLike, digest, file_digest, listed_paths
+from gliobench.files import PathLike, digest, file_digest
 from gliobench.hardware import Hardware, fastest_precision, pick_device
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build, check_contract
 from gliobench.models.weights import load_weights
-from gliobench.recipe import Recipe
+from gliobench.recipe import AFTER_TRAINING, Recipe
 from gliobench.registry import Model, NamedRecipe, differences, find_model, stored_model
 from gliobench.results.folder import RunFolder
+from gliobench.results.folds import run_folders
 from gliobench.results.record import Result
 from gliobench.schema import flatten, nest
 
@@ -56,7 +57,7 @@ class Ensemble:
         recipe: PathLike | None = None,
     ) -> None:
         """`sources` are run folders, or files of weights for `model` under `recipe`."""
-        paths = listed_paths(sources)
+        paths = run_folders(sources)
         if not paths:
             raise InputError("Name at least one run folder.")
         if (model or recipe) and not any(path.is_file() for path in paths):
@@ -92,7 +93,7 @@ def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
     result = folder.result()
     if result.evaluates:
         raise InputError(f"{path} is an evaluation, and holds no weights. Give the run that it was made from.")
-    if retraining := [key for key in flatten(settings) if not key.startswith(("infer.", "post."))]:
+    if retraining := [key for key in flatten(settings) if not key.startswith(AFTER_TRAINING)]:
         raise InputError(
             f"{retraining[0]} cannot change once a network is trained; only keys under infer. and post. can.\n"
             "Use `gliobench run` for any other."

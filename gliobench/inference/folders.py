@@ -14,9 +14,9 @@ from gliobench.data.selection import everything_in
 from gliobench.errors import InputError
 from gliobench.files import PathLike
 from gliobench.inference.ensemble import Ensemble
-from gliobench.inference.segmenter import prediction_path, write_predictions
+from gliobench.inference.segmenter import write_predictions
 from gliobench.labels import CONVENTIONS
-from gliobench.results.folder import RunFolder
+from gliobench.results.folder import RunFolder, prediction_path
 
 
 def predict(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from gliobench import team
 from gliobench.boxes import Array, Box, Window
 from gliobench.data.augmentation import normalise
 from gliobench.data.cache import Prepared
@@ -78,20 +79,25 @@ def segment(members: Iterable[Predictor], case: Prepared) -> Array:
     return tissues
 
 
-def prediction_path(folder: Path, case: str) -> Path:
-    return folder / f"{case}.nii.gz"
-
-
 def write_predictions(
     members: Iterable[Predictor], wanted: Sequence[tuple[Prepared, Path]], convention: Convention
 ) -> None:
-    """Write each case's label map to its path, while the network is at work on the next."""
+    """Write each case's label map to its path, while the network is at work on the next. A team shares the cases."""
+    rounds = [wanted[start : start + team.size()] for start in range(0, len(wanted), team.size())]
 
-    def write(done: tuple[Prepared, Path, Array]) -> None:
-        case, path, tissues = done
-        geometry = case.summary.geometry
-        write_whole(path, encode_label_map(to_own_grid(tissues, geometry), geometry, convention))
+    def write(done: tuple[Sequence[tuple[Prepared, Path]], list[tuple[Prepared, Array]]]) -> None:
+        paths, own = [path for _, path in done[0]], [_encoded(*each, convention) for each in done[1]]
+        contents = [content for part in team.gather(own) for content in part]
+        team.by_lead(lambda: list(map(write_whole, paths, contents)))
 
-    segmented = ((case, path, segment(members, case)) for case, path in track(wanted, "Predicting", len(wanted)))
+    segmented = (
+        (cases, [(case, segment(members, case)) for case, _ in team.share(cases)])
+        for cases in track(rounds, "Predicting", len(rounds))
+    )
     for _ in map_ahead(write, segmented, jobs=1):
         pass
+
+
+def _encoded(case: Prepared, tissues: Array, convention: Convention) -> bytes:
+    geometry = case.summary.geometry
+    return encode_label_map(to_own_grid(tissues, geometry), geometry, convention)

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from gliobench.errors import InputError, abridged
 from gliobench.files import PathLike
+from gliobench.pages.leaderboard import publish
 from gliobench.portal.editions import find_portal
-from gliobench.portal.resultfiles import penalties, read_portal_file
+from gliobench.results.checksums import add_checksum
 from gliobench.results.folder import RunFolder
-from gliobench.results.leaderboard import publish
 from gliobench.results.record import Official
+from gliobench.scoring.resultfiles import penalties, read_portal_file
 from gliobench.scoring.table import Scores
 
 
@@ -33,6 +34,8 @@ def import_scores(run: PathLike, file: PathLike, *, partial: bool = False, repla
     folder.result()
     scores = read_portal_file(Path(file))
     official = find_portal(scores.protocol).cases
+    if scores.cases.keys().isdisjoint(official):
+        raise InputError(f"{file} has cases of {scores.protocol} training. Expected the validation set.")
     if (missing := [case for case in official if case not in scores.cases]) and not partial:
         raise InputError(
             f"{file} lacks {len(missing)} of the {len(official)} validation cases: {abridged(missing, most=4)}.\n"
@@ -47,4 +50,5 @@ def import_scores(run: PathLike, file: PathLike, *, partial: bool = False, repla
         cases = {case: known[case] | row for case, row in cases.items()}
     joined = Scores(scores.protocol, cases, penalties(cases))
     Official(protocol=joined.protocol, missing=len(missing), scores=joined.summary, per_case=cases).write(path)
+    add_checksum(folder, path)
     return Imported(joined, path, publish(folder).leaderboard_page)

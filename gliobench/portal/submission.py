@@ -23,13 +23,14 @@ from gliobench.data.labelmaps import (
 )
 from gliobench.data.nifti import aligned, read_volume
 from gliobench.errors import InputError, abridged, bulleted, choose
-from gliobench.files import PathLike, drafting, listed_paths
+from gliobench.files import PathLike, drafting
 from gliobench.labels import CONVENTIONS, Convention
 from gliobench.parallel import map_ahead
 from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
 from gliobench.portal.uploads import check_upload
 from gliobench.progress import track
 from gliobench.results.folder import RunFolder
+from gliobench.results.folds import run_folders
 
 T = TypeVar("T")
 
@@ -75,7 +76,7 @@ def submit(
         partial: Accept that cases are missing. The portal's mean is then over the others.
         assume_aligned: The maps' voxels are in the scans' order, whatever their headers say.
     """
-    portal, paths, out = find_portal(task), listed_paths(sources), Path(out)
+    portal, paths, out = find_portal(task), run_folders(sources), Path(out)
     stated = choose("label convention", pred_labels, CONVENTIONS) if pred_labels else None
     if out.suffix.lower() != ".zip" or out.is_dir() or any(out.resolve() == path.resolve() for path in paths):
         raise InputError(f"--out is {out}. It must name a .zip file, and not the one that is read.")

@@ -1,1 +1,1 @@
-"""What a run leaves behind, and the leaderboard made from that. Nothing here imports torch."""
+"""What a run leaves behind. Nothing here imports torch."""

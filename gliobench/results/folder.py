@@ -1,13 +1,13 @@
 """A run's folder: the names of its files, and who may write there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from gliobench.errors import InputError, bulleted
 from gliobench.files import sweep_drafts, write_whole
-from gliobench.results.record import Membership, Official, Patients, Plan, Result
+from gliobench.results.record import DataPlace, Membership, Official, Patients, Plan, Result
 from gliobench.scoring.table import Scores, by_case_csv, read_rows
 
 RUNS = Path("runs")
@@ -33,6 +33,9 @@ class RunFolder:
         self.weights = path / "model.safetensors"
         self.predictions = path / "predictions"
         self.cases_file = path / "cases.csv"
+        self.data_file = path / "data.json"
+        self.checksums_file = path / "checksums.sha256"
+        self.tensorboard = path / "tensorboard"
         self.result_file = path / "result.json"  # written last: with it, the run is finished
 
     @property
@@ -49,7 +52,13 @@ class RunFolder:
     def scores(self) -> Scores:
         result = self.result()
         penalised = {column: score.penalised for column, score in result.scores.items() if score.penalised}
-        return Scores(result.protocol, read_rows(self.cases_file.read_text(encoding="utf-8")), penalised)
+        try:
+            rows = read_rows(self.cases_file.read_text(encoding="utf-8"))
+        except (ValueError, KeyError, TypeError):
+            rows = {}
+        if len(rows) != result.cases.test:
+            raise InputError(f"{self.cases_file} is not the file that this run wrote. Restore it.")
+        return Scores(result.protocol, rows, penalised)
 
     def official_file(self, edition: str) -> Path:
         return self.path / f"official-{edition}.json"
@@ -57,12 +66,15 @@ class RunFolder:
     def official(self) -> list[Official]:
         return [Official.read(path) for path in sorted(self.path.glob(self.official_file("*").name))]
 
-    def write_split(
-        self, parts: Mapping[str, str], patients: Mapping[str, str], marks: Mapping[str, list[str]]
-    ) -> None:
-        write_whole(self.split_file, by_case_csv(("part",), {case: [part] for case, part in parts.items()}))
-        known = {case: Membership(part=part, patient=patients[case], marks=marks[case]) for case, part in parts.items()}
-        Patients(cases=known).write(self.patients_file)
+    def write_cases(self, cases: dict[str, Membership], data: Path) -> None:
+        write_whole(self.split_file, by_case_csv(("part",), {case: [each.part] for case, each in cases.items()}))
+        Patients(cases=cases).write(self.patients_file)
+        DataPlace(path=str(data.absolute())).write(self.data_file)
+
+    def data(self) -> Path | None:
+        """Where the scans were, if they still are."""
+        path = Path(DataPlace.read(self.data_file).path) if self.data_file.exists() else None
+        return path if path and path.exists() else None
 
     def patients(self) -> dict[str, Membership]:
         return Patients.read(self.patients_file).cases
@@ -76,8 +88,8 @@ class RunFolder:
         from filelock import FileLock, Timeout  # reading a run does without it
 
         self.path.mkdir(parents=True, exist_ok=True)
-        if not self.plan_file.exists() and any(not each.name.startswith(".") for each in self.path.iterdir()):
-            raise InputError(f"{self.path} holds other files. Give --out a new or empty folder.")
+        if not self.plan_file.exists():
+            check_empty(self.path)
         try:
             held = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
@@ -102,6 +114,15 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a different run:{bulleted(differences)}Give another --out, or remove that folder."
             )
+
+
+def prediction_path(folder: Path, case: str) -> Path:
+    return folder / f"{case}.nii.gz"
+
+
+def check_empty(folder: Path) -> None:
+    if any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
 
 
 @dataclass(frozen=True)

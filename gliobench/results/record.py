@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue
 from gliobench.errors import InputError
 from gliobench.files import digest, write_whole
 from gliobench.labels import ConventionName
-from gliobench.recipe import Recipe
+from gliobench.recipe import HARDWARE_KEYS, Recipe
 from gliobench.schema import Frozen, Table, flatten
 from gliobench.scoring.table import Mean, Row, mean_dice
 from gliobench.task import Task
@@ -23,8 +23,11 @@ class Stored(Frozen):
 
     format_version: int = FORMAT_VERSION
 
+    def text(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
     def write(self, path: Path) -> None:
-        write_whole(path, self.model_dump_json(indent=1) + "\n")
+        write_whole(path, self.text())
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -51,7 +54,7 @@ class Counts(Frozen):
 class Plan(Stored):
     """All that decides a run's scores, known before it starts. It holds no path and no case ID."""
 
-    model: str = Field(pattern=r"^[\w.:+-]+$")
+    model: str = Field(min_length=1)
     variant: str | None = Field(default=None, pattern=r"^[\w-]+$")
     model_digest: str | None = None
     """Of an outside model's source file."""
@@ -87,20 +90,32 @@ class Plan(Stored):
         return self.model + variant + (f" (ensemble of {len(self.evaluates)})" if len(self.evaluates) > 1 else "")
 
     @property
+    def status(self) -> str:
+        return "comparable" if self.comparable else f"not comparable: {'; '.join(self.caveats)}"
+
+    @property
     def name(self) -> str:
         """Readable, and different for runs that differ in anything typed on the command line."""
-        model = re.sub(r"\W+", "-", self.title).strip("-")[:80]
-        name = f"{model}-{self.task.name}-{self.recipe_name}-fold{self.fold}-seed{self.seed}"
+        return self.name_for(str(self.fold))
+
+    def name_for(self, fold: str) -> str:
+        model = re.sub(r"\W+", "-", self.title).strip("-")[:80] or "model"
+        name = f"{model}-{self.task.name}-{self.recipe_name}-fold{fold}-seed{self.seed}"
         fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
         particulars = [self.recipe_changes, self.model_digest, self.evaluates]
         if fixed_cases and not any(particulars):
             return name
         return f"{name}{'-eval' * bool(self.evaluates)}-{digest([*particulars, self.split_digest])[:6]}"
 
-    def identity(self) -> Table:
-        """What must be the same for one run to continue another, by dotted key."""
+    def identity(self, resolved: bool = True) -> Table:
+        """What must be the same for one run to continue another, by dotted key. Unless `resolved`, less what a
+        recipe may leave to the machine.
+        """
         wording = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
-        return flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=wording))  # type: ignore[arg-type]
+        keys = flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=wording))  # type: ignore[arg-type]
+        return {
+            key: value for key, value in keys.items() if resolved or key.removeprefix("recipe.") not in HARDWARE_KEYS
+        }
 
 
 class Membership(Frozen):
@@ -108,12 +123,22 @@ class Membership(Frozen):
     patient: str
     marks: list[str]
     """What the patient can be recognised by in another cohort, or under another name."""
+    group: str = ""
+    """From the manifest."""
+    tumour_ml: float | None = None
+    """Of a test case's reference map."""
 
 
 class Patients(Stored):
     """Whose each case of a run is. This never leaves the run folder."""
 
     cases: dict[str, Membership]
+
+
+class DataPlace(Stored):
+    """Where a run's scans were. This never leaves the run folder."""
+
+    path: str
 
 
 class Environment(Frozen):
@@ -137,6 +162,8 @@ class Result(Plan):
     seconds: dict[str, float]
     peak_memory_bytes: int
     environment: Environment
+    checksummed: bool = False
+    """Whether the run wrote a list of its files' checksums."""
 
     @property
     def mean_dice(self) -> float:

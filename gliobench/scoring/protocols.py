@@ -23,6 +23,10 @@ class Protocol:
     specificity: bool = True
     lesions: LesionRule | None = None
 
+    @property
+    def ranked_metrics(self) -> tuple[str, str]:
+        return ("lesion_dice", "lesion_hd95") if self.lesions else ("dice", "hd95")
+
 
 PROTOCOLS = {
     protocol.name: protocol

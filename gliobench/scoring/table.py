@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -10,6 +9,7 @@ from statistics import fmean
 from gliobench.errors import counted
 from gliobench.labels import REGIONS
 from gliobench.schema import Frozen
+from gliobench.spreadsheets import as_text, to_csv
 
 METRIC_TITLES = {
     "dice": "Dice",
@@ -25,12 +25,11 @@ METRIC_TITLES = {
     "lesion_fn": "Lesions missed",
 }
 RATIOS = ("dice", "sensitivity", "specificity", "precision", "nsd", "lesion_dice")
+MEAN_DICE = "mean_dice"
+"""A column beside those of the regions: their mean."""
 
 Row = dict[str, float | None]
 """One case's scores by column, `<metric>_<region>`. None is undefined."""
-
-# A spreadsheet would run a cell that starts like a formula. An apostrophe in front keeps it text.
-_NEEDS_APOSTROPHE = re.compile(r"^(?=[=+\-@\t\r'])")
 
 
 class Mean(Frozen):
@@ -78,15 +77,29 @@ def read_rows(text: str) -> dict[str, Row]:
 
 
 def by_case_csv(columns: Sequence[str], rows: Mapping[str, Sequence[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["case", *columns])
-    writer.writerows([_NEEDS_APOSTROPHE.sub("'", case), *values] for case, values in rows.items())
-    return text.getvalue()
+    return to_csv([["case", *columns], *([as_text(case), *values] for case, values in rows.items())])
 
 
 def metric_of(column: str) -> str:
-    return column.rpartition("_")[0]
+    return column.removeprefix("mean_") if column.startswith("mean_") else column.rpartition("_")[0]
+
+
+def column_title(column: str) -> str:
+    title = METRIC_TITLES[metric_of(column)]
+    if column.startswith("mean_"):
+        return f"Mean {title if title.startswith(('Dice', 'HD')) else title.lower()}"
+    return f"{title} {column.rpartition('_')[2].upper()}"
+
+
+def pooled_means(summaries: Sequence[Mapping[str, Mean]]) -> dict[str, Mean]:
+    """The summary of all their cases together."""
+
+    def pooled(parts: list[Mean]) -> Mean:
+        cases = sum(each.cases for each in parts)
+        mean = fmean([each.mean or 0.0 for each in parts], [each.cases for each in parts]) if cases else None
+        return Mean(mean=mean, cases=cases, penalised=sum(each.penalised for each in parts))
+
+    return {column: pooled([each[column] for each in summaries]) for column in summaries[0]}
 
 
 def mean_dice(summary: Mapping[str, Mean]) -> float | None:
@@ -95,11 +108,16 @@ def mean_dice(summary: Mapping[str, Mean]) -> float | None:
     return fmean(mean or 0.0 for mean in means) if means else None
 
 
-def format_mean(column: str, score: Mean, cases: int) -> str:
-    """The mean and, unless it is of all `cases` and free of penalties, what it is made of."""
+def decimals(column: str) -> int:
+    return 4 if metric_of(column) in RATIOS else 2
+
+
+def format_mean(column: str, score: Mean, cases: int, interval: tuple[float, float] | None = None) -> str:
+    """The mean, its interval and, unless it is of all `cases` and free of penalties, what it is made of."""
     if score.mean is None:
         return "-"
-    notes = [counted(score.cases, "case")] * (score.cases < cases)
+    notes = [" to ".join(f"{end:.{decimals(column) - 1}f}" for end in interval)] if interval else []
+    notes += [counted(score.cases, "case")] * (score.cases < cases)
     notes += [f"{score.penalised} penalised"] * bool(score.penalised)
-    number = f"{score.mean:.4f}" if metric_of(column) in RATIOS else f"{score.mean:.2f}"
+    number = f"{score.mean:.{decimals(column)}f}"
     return f"{number} ({', '.join(notes)})" if notes else number

@@ -1,15 +1,18 @@
 """A network with its optimiser: one step of learning, and the state needed to take the next."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gliobench import team
 from gliobench.data.augmentation import realise
 from gliobench.data.sampling import Sample
 from gliobench.hardware import Hardware, memory_advice
 from gliobench.models.building import head_of
 from gliobench.recipe import Recipe
+from gliobench.training.distribution import distributed
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer
 from gliobench.training.thin_maps import guard_thin_maps
@@ -21,10 +24,12 @@ _MEMORY_ADVICE = (
 
 
 class Learner:
-    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware) -> None:
+    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, may_skip_weights: bool = False) -> None:
+        """`may_skip_weights` allows for a network in which some never get a gradient."""
         self.network = hardware.place(network)
         if hardware.device.type == "cpu" and hardware.precision != "float32":
             guard_thin_maps(network)
+        self._shared = distributed(network, hardware.device, may_skip_weights) if team.size() > 1 else None
         self.recipe = recipe
         self.hardware = hardware
         self.optimizer = build_optimizer(network, recipe.optimizer)
@@ -33,8 +38,11 @@ class Learner:
     @memory_advice(_MEMORY_ADVICE)
     def step(self, samples: list[Sample], rate: float) -> Tensor:
         """Learn from one batch. The loss stays on the device: reading it would stall a GPU."""
-        piece = self.recipe.train.piece
-        losses = [self._backward(samples[start : start + piece]) for start in range(0, len(samples), piece)]
+        size = len(samples) // self.recipe.train.pieces
+        *earlier, last = (samples[start : start + size] for start in range(0, len(samples), size))
+        with self._shared.no_sync() if self._shared else nullcontext():  # gradients are shared once, at the end
+            losses = [self._backward(piece) for piece in earlier]
+        losses.append(self._backward(last))
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.optimizer.clip_norm)
@@ -48,7 +56,7 @@ class Learner:
     def _backward(self, samples: list[Sample]) -> Tensor:
         scans, tissues = realise(samples, self.recipe.data.patch, self.hardware)
         with self.hardware.autocast():
-            logits = self.network(scans)
+            logits = (self._shared or self.network)(scans)
         loss = segmentation_loss(logits, tissues, head_of(self.network), self.recipe.loss) / self.recipe.train.pieces
         self.scaler.scale(loss).backward()
         return loss.detach()

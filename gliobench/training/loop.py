@@ -1,25 +1,28 @@
 """The training loop: resume, step, log, validate, checkpoint."""
 
 import io
-import json
 import logging
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from gliobench import team
 from gliobench.data.sampling import Sampler
 from gliobench.errors import InputError
 from gliobench.files import write_whole
+from gliobench.interruptions import deferred_signals
 from gliobench.parallel import default_jobs, map_ahead
 from gliobench.progress import track
-from gliobench.training.interruptions import deferred_signals
 from gliobench.training.learner import Learner
+from gliobench.training.logbook import Logbook
 from gliobench.training.optimizers import rate_factor
 
 CHECKPOINTS_BY_STEP = 4  # in a run, however short; the clock adds the rest
@@ -62,11 +65,11 @@ class Trainer:
         sampler: Sampler,
         validate: Callable[[], float] | None,
         checkpoint: Path,
-        log_file: Path,
+        logbook: Logbook,
     ) -> None:
         """`validate` gives the network's mean Dice on the `val` part, where there is one."""
         self.learner, self.sampler, self.validate = learner, sampler, validate
-        self.checkpoint, self.log_file = checkpoint, log_file
+        self.checkpoint, self.logbook = checkpoint, logbook
         self.recipe = learner.recipe
         self.steps = self.recipe.train.total_steps(len(sampler.cases))
         self.progress = Progress()
@@ -77,7 +80,7 @@ class Trainer:
     def train(self) -> Progress:
         """Train to the end, from the checkpoint if there is one, and leave the weights to keep in the network."""
         self._resume()
-        with deferred_signals() as signals:
+        with closing(self.logbook), deferred_signals() as signals:
             self._take_steps(signals)
         if self.best_weights:
             self.learner.network.load_state_dict(self.best_weights)
@@ -93,19 +96,23 @@ class Trainer:
             asked = time.perf_counter()
             samples = next(batches)
             interval.waited += time.perf_counter() - asked
-            # Noise and dropout then depend on the step alone, so a resumed run repeats an unbroken one.
-            torch.manual_seed(int(np.random.SeedSequence([self.sampler.seed, step]).generate_state(1)[0]))
+            # Dropout then depends on the step alone, so a resumed run repeats an unbroken one.
+            seeds = np.random.SeedSequence([self.sampler.seed, step]).generate_state(team.size())
+            torch.manual_seed(int(seeds[team.rank()]))
             rate = self.recipe.optimizer.lr * rate_factor(self.recipe.schedule, step, self.steps)
             interval.losses.append(self.learner.step(samples, rate))
             progress.step = step + 1
 
-            validating, signalled = self._reached(self.recipe.train.validations), bool(signals)
-            saving = signalled or self._reached(CHECKPOINTS_BY_STEP) or time.monotonic() >= self.checkpoint_due
+            validating = self._reached(self.recipe.train.validations)
+            signalled, overdue = team.anyone(bool(signals), time.monotonic() >= self.checkpoint_due)
+            saving = signalled or overdue or self._reached(CHECKPOINTS_BY_STEP)
             if validating or saving or self._watched_epoch_ends() or progress.step % STEPS_BETWEEN_LOGS == 0:
                 self._log(interval, rate, validating)
                 if saving or progress.stopped_early:
                     self._save()
                 interval = _Interval()
+            if signalled and not signals:  # another process was told to stop
+                raise KeyboardInterrupt
             if signalled or progress.stopped_early:
                 break
 
@@ -130,7 +137,7 @@ class Trainer:
             progress.epoch_loss, progress.epoch_steps = 0.0, 0
 
     def _log(self, interval: _Interval, rate: float, validating: bool) -> None:
-        loss = torch.stack(interval.losses).mean().item()  # the one place that waits for the device
+        loss = fmean(team.gather(torch.stack(interval.losses).mean().item()))  # the one place that waits for the device
         seconds = time.perf_counter() - interval.started
         if not (math.isfinite(loss) and self.learner.is_finite()):
             raise InputError(
@@ -151,8 +158,7 @@ class Trainer:
             line["val_dice"] = self.shown["val Dice"] = self.validate()
             self._note_validation(line["val_dice"])
             self._enter_training_mode()
-        with self.log_file.open("ab") as file:
-            self.progress.log_bytes += file.write(json.dumps(line).encode() + b"\n")
+        self.progress.log_bytes += team.by_lead(lambda: self.logbook.write(line))
 
     def _note_validation(self, dice: float) -> None:
         progress = self.progress
@@ -169,6 +175,11 @@ class Trainer:
 
     def _save(self) -> None:
         started = time.monotonic()
+        team.by_lead(self._write_checkpoint)
+        now = time.monotonic()
+        self.checkpoint_due = now + max(SECONDS_BETWEEN_CHECKPOINTS, (now - started) / MAX_CHECKPOINT_SHARE)
+
+    def _write_checkpoint(self) -> None:
         state = {
             "learner": self.learner.state_dict(),
             "progress": asdict(self.progress),
@@ -177,14 +188,12 @@ class Trainer:
         content = io.BytesIO()  # writing by itself, torch would report a full disk as an internal error
         torch.save(state, content)
         write_whole(self.checkpoint, content.getbuffer())
-        now = time.monotonic()
-        self.checkpoint_due = now + max(SECONDS_BETWEEN_CHECKPOINTS, (now - started) / MAX_CHECKPOINT_SHARE)
 
     def _resume(self) -> None:
-        if self.checkpoint.exists():
-            state = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
+        if content := team.by_lead(lambda: self.checkpoint.read_bytes() if self.checkpoint.exists() else None):
+            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
             self.learner.load_state_dict(state["learner"])
             self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
             log.info(f"Resuming at step {self.progress.step:,} of {self.steps:,}.")
-        with self.log_file.open("ab") as file:  # the steps after the checkpoint are taken again
-            self.progress.log_bytes = file.truncate(min(file.tell(), self.progress.log_bytes))
+        progress = self.progress  # the steps after the checkpoint are taken again
+        progress.log_bytes = team.by_lead(lambda: self.logbook.open_at(progress.log_bytes, progress.step))

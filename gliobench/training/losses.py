@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gliobench import team
 from gliobench.models.heads import Head
 from gliobench.recipe import Loss
 
@@ -24,6 +25,8 @@ def soft_dice_loss(probabilities: Tensor, targets: Tensor, settings: Loss) -> Te
     summed = (0, 2, 3, 4) if settings.over_batch else (2, 3, 4)
     overlap = (probabilities * targets).sum(summed)
     size = (probabilities.square() if settings.squared else probabilities).sum(summed) + targets.sum(summed)
+    if settings.over_batch:
+        overlap, size = team.summed(torch.stack((overlap, size)))
     weights = settings.weights or (1.0,) * probabilities.shape[1]
 
     def weighted_sum(by_channel: Tensor) -> Tensor:

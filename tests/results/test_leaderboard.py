@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gliobench.results.intervals import bootstrap_intervals
+from gliobench.results.pages import render_pages
 from scipy import stats
 
 import gliobench
 from gliobench import InputError
-from gliobench.results.intervals import bootstrap_intervals
-from gliobench.results.pages import render_pages
 from gliobench.results.record import Record
 from gliobench.scoring.table import Mean, Scores
 from tests.support import BRIEF, ROOT

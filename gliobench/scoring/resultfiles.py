@@ -1,4 +1,4 @@
-"""Reading the portals' result files, as they come or as a spreadsheet has saved them again."""
+"""Reading files of scores by case, ours and the portals', as they come or as a spreadsheet has saved them again."""
 
 import math
 from collections import Counter
@@ -8,8 +8,8 @@ from gliobench.archives import Readable, is_archive, members_of
 from gliobench.errors import InputError, abridged
 from gliobench.labels import REGIONS
 from gliobench.roster import roster
-from gliobench.scoring.table import RATIOS, Row, Scores, metric_of
-from gliobench.spreadsheets import read_table, squeezed
+from gliobench.scoring.table import METRIC_TITLES, RATIOS, Row, Scores, metric_of
+from gliobench.spreadsheets import Line, read_table, squeezed
 
 PENALTIES_MM = (373.128664, 374)
 
@@ -23,9 +23,35 @@ _METRICS = {
     "numfn": "lesion_fn",
 }
 _COLUMNS = {theirs + region: f"{ours}_{region}" for theirs, ours in _METRICS.items() for region in REGIONS}
+_ANY_COLUMNS = {
+    **_COLUMNS,
+    **{squeezed(metric + region): f"{metric}_{region}" for metric in METRIC_TITLES for region in REGIONS},
+    **dict.fromkeys(("case", "caseid", "id", "subject", "subjectid"), "case"),
+}
 _SUMMARY_ROWS = {"mean", "stddev", "sd", "std", "median", "25quantile", "75quantile"}
 _BLANKS = {"", "nan", "na", "n/a", "#n/a"}
 _MEAN_TOLERANCE = 0.011  # a spreadsheet may have rounded cases and mean alike to two decimals
+
+
+def read_score_file(path: Path) -> Scores:
+    """A table with a column `case`, as `score --csv` writes it, or a portal's file. The protocol may be unknown: ""."""
+    if is_archive(path):
+        return read_portal_file(path)
+    columns, lines = read_table(path, _ANY_COLUMNS, _has_dice, "the columns case and dice_et, or a portal's Dice_ET")
+    if "case" not in columns:
+        return read_portal_file(path)
+    cases, seen = dict[str, Row](), set[str]()
+    for line in lines:
+        case = line.cells.get("case", "").removeprefix("'")
+        if squeezed(case) in _SUMMARY_ROWS or not any(cell for name, cell in line.cells.items() if name != "case"):
+            continue  # statistics that are recomputed, or a note
+        if not case or case.lower() in seen:
+            raise InputError(f"{line.place}: {f'{case} appears twice' if case else 'the case has no name'}.")
+        seen.add(case.lower())
+        cases[case] = _row(line, len(columns))
+    if not cases:
+        raise InputError(f"{path} lists no cases.")
+    return Scores("brats2023" if "lesion_dice_et" in columns else "", cases)
 
 
 def read_portal_file(path: Path) -> Scores:
@@ -43,14 +69,13 @@ def read_portal_file(path: Path) -> Scores:
 
 
 def _read(file: Readable) -> Scores:
-    columns, lines = read_table(
-        file, _COLUMNS, lambda names: bool(names & {"dice_et", "lesion_dice_et"}), "Dice_ET or LesionWise_Dice_ET"
-    )
+    columns, lines = read_table(file, _COLUMNS, _has_dice, "Dice_ET or LesionWise_Dice_ET")
     if set(Counter(map(metric_of, columns)).values()) != {len(REGIONS)}:
         raise InputError(f"{file} must have each score once for each of ET, TC and WT.")
 
     cases, stated_means = dict[str, Row](), Row()
-    for place, cells, labels in lines:
+    for line in lines:
+        place, cells, labels = line
         # The 2021 portal marks with a star a case that it could not score, and keeps its penalty in the mean.
         listing = next((roster()[key] for label in labels if (key := label.rstrip("* ").lower()) in roster()), None)
         summary = _SUMMARY_ROWS.intersection(map(squeezed, labels))
@@ -60,9 +85,7 @@ def _read(file: Readable) -> Scores:
             raise InputError(
                 f"{place}: '{next(iter(labels), '')}' is no BraTS case. Expected an ID like BraTS2021_00001."
             )
-        if len(cells) < len(columns):
-            raise InputError(f"{place} has fewer cells than the header. Is the file cut short?")
-        row = {column: _number(cell, column, place) for column, cell in cells.items()}
+        row = _row(line, len(columns), max(PENALTIES_MM))
         if listing is None:
             stated_means = row
         elif listing.case in cases:
@@ -76,26 +99,38 @@ def _read(file: Readable) -> Scores:
     return scores
 
 
-def _number(cell: str, column: str, place: str) -> float | None:
+def _has_dice(columns: set[str]) -> bool:
+    return bool(columns & {"dice_et", "lesion_dice_et"})
+
+
+def _row(line: Line, columns: int, farthest_mm: float = math.inf) -> Row:
+    if len(line.cells) < columns:
+        raise InputError(f"{line.place} has fewer cells than the header. Is the file cut short?")
+    return {
+        name: read_score(cell, name, line.place, farthest_mm) for name, cell in line.cells.items() if name != "case"
+    }
+
+
+def read_score(cell: str, column: str, place: str, farthest_mm: float = math.inf) -> float | None:
     if cell.lower() in _BLANKS:
         return None
     try:
         value = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
     except ValueError:
         value = math.nan
-    highest = 1 if metric_of(column) in RATIOS else max(PENALTIES_MM) if "hd95" in column else math.inf
-    if not 0 <= value <= highest:
+    highest = 1 if metric_of(column) in RATIOS else farthest_mm if "hd95" in column else math.inf
+    if not (0 <= value <= highest and math.isfinite(value)):
         raise InputError(
             f"{place}: {column} is '{cell}', where a number from 0 to {highest} belongs.\n"
-            "A spreadsheet may have changed it: give the file as the portal returned it."
+            "A spreadsheet may have changed it: give the file as it was written."
         )
     return value
 
 
 def _edition(cases: list[str], file: Readable) -> str:
     sets = sorted({f"{(row := roster()[case.lower()]).edition} {row.set}" for case in cases})
-    if len(sets) != 1 or not sets[0].endswith("validation"):
-        raise InputError(f"{file} has cases of {abridged(sets) or 'no set'}. Expected one edition's validation set.")
+    if len(sets) != 1:
+        raise InputError(f"{file} has cases of {abridged(sets) or 'no set'}. Expected one set of one edition.")
     return sets[0].split()[0]
 
 

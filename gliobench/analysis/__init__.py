@@ -1,0 +1,1 @@
+"""From results to conclusions: intervals, tests, ranks and pooling. Nothing here imports torch."""

@@ -1,0 +1,56 @@
+"""Scores by case as arrays, with whose each case is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gliobench.analysis.resampling import Interval, Patients
+from gliobench.boxes import Array
+from gliobench.labels import REGIONS
+from gliobench.roster import patient_of
+from gliobench.scoring.table import MEAN_DICE, Row
+
+
+@dataclass(frozen=True)
+class CaseTable:
+    cases: list[str]
+    columns: dict[str, Array]
+    """NaN is undefined. Where there is Dice, there is also `MEAN_DICE`."""
+    patient_of: Mapping[str, str]
+
+    @classmethod
+    def of(cls, rows: Mapping[str, Row], patients: Mapping[str, str] | None = None) -> Self:
+        """Without `patients`, they are known by the BraTS IDs."""
+        cases = sorted(rows, key=str.lower)
+        names = list(rows[cases[0]])
+        values = np.array([[rows[case].get(name) for name in names] for case in cases], float)
+        columns = dict(zip(names, values.T, strict=True))
+        if columns.keys() >= set(dice := by_region("dice")):
+            columns[MEAN_DICE] = np.mean([columns[name] for name in dice], axis=0)
+        return cls(cases, columns, patients or {case: patient_of(case) for case in cases})
+
+    @cached_property
+    def patients(self) -> Patients:
+        return Patients([self.patient_of[case] for case in self.cases])
+
+    def array(self, columns: Sequence[str]) -> Array:
+        return np.stack([self.columns[name] for name in columns], axis=1)
+
+    def only(self, cases: Sequence[str]) -> Self:
+        """These cases, in this order."""
+        places = {case: index for index, case in enumerate(self.cases)}
+        chosen = [places[case] for case in cases]
+        return type(self)(list(cases), {name: each[chosen] for name, each in self.columns.items()}, self.patient_of)
+
+    @cached_property
+    def intervals(self) -> dict[str, Interval]:
+        found = zip(self.columns, self.patients.intervals(self.array(list(self.columns))), strict=True)
+        return {name: interval for name, interval in found if interval}
+
+
+def by_region(*metrics: str) -> list[str]:
+    """The columns of `metrics`."""
+    return [f"{metric}_{region}" for metric in metrics for region in REGIONS]

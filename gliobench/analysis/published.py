@@ -1,0 +1,89 @@
+"""Scores that papers report. They are only ever shown beside measured ones, never among them."""
+
+from collections.abc import Iterable
+from importlib.resources import as_file, files
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from gliobench.analysis.cases import by_region
+from gliobench.errors import InputError
+from gliobench.results.record import Official, Record
+from gliobench.schema import Frozen, Table, parse_settings
+from gliobench.scoring.resultfiles import read_score
+from gliobench.scoring.table import MEAN_DICE, Row, mean_dice
+from gliobench.spreadsheets import Line, read_table, squeezed
+from gliobench.task import TaskName
+
+FILE_NAME = "published.csv"
+# As the file calls them, and as we do.
+_SCORES = {column: column for column in by_region("dice", "hd95")} | {
+    "dice_mean": MEAN_DICE,
+    **{f"{metric}_mean": f"mean_{metric}" for metric in ("hd95", "sensitivity", "precision")},
+}
+
+
+class Published(Frozen):
+    source: str
+    table: str = ""
+    method: str
+    model: str = ""
+    """Our name for the same network, if we have it."""
+    settings: str = ""
+    """The recipe keys that its table varies: KEY=VALUE, separated by spaces."""
+    task: TaskName
+    set: Literal["validation", "test", "not stated"]
+    protocol: str
+    note: str = ""
+    scores: Row
+
+    @property
+    def citation(self) -> str:
+        return f"{self.source}, Table {self.table}" if self.table else self.source
+
+    @property
+    def changes(self) -> Table:
+        return parse_settings(self.settings.split())
+
+    @property
+    def mean_dice(self) -> float | None:
+        """As printed or, failing that, of the three regions."""
+        regions = [value for column in by_region("dice") if (value := self.scores.get(column)) is not None]
+        return self.scores.get(MEAN_DICE) or (sum(regions) / len(regions) if regions else None)
+
+
+class Gap(NamedTuple):
+    mean_dice: float
+    """Measured, less published."""
+    to: Published
+
+
+def shipped_scores() -> list[Published]:
+    with as_file(files("gliobench.published") / FILE_NAME) as path:
+        return read_published(path)
+
+
+def read_published(path: Path) -> list[Published]:
+    names = {squeezed(name): name for name in (*Published.model_fields, *_SCORES) if name != "scores"}
+    _, lines = read_table(path, names, lambda found: {"source", "method"} <= found, "the columns source and method")
+    return [_published(line) for line in lines if any(line.cells.values())]
+
+
+def _published(line: Line) -> Published:
+    scores = {ours: read_score(line.cells.get(name, ""), name, line.place) for name, ours in _SCORES.items()}
+    facts = {name: cell for name, cell in line.cells.items() if name not in _SCORES}
+    facts |= {name: facts[name].lower() for name in ("model", "task", "set", "protocol") if name in facts}
+    try:
+        return Published.parse({**facts, "scores": scores}, "published score")
+    except InputError as error:
+        raise InputError(f"{line.place}: {error}") from None
+
+
+def gap(record: Record, official: Official, published: Iterable[Published]) -> Gap | None:
+    """To the same network's published score on the same cases or, where it has none, to the best there."""
+    ours = mean_dice(official.scores)
+    same_cases = [row for row in published if (row.task, row.set) == (official.protocol, "validation")]
+    rivals = [(row, theirs) for row in same_cases if (theirs := row.mean_dice) is not None]
+    if official.missing or ours is None or not rivals:
+        return None
+    row, theirs = max(rivals, key=lambda rival: (rival[0].model == record.title, rival[1]))
+    return Gap(ours - theirs, row)

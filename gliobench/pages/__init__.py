@@ -1,0 +1,1 @@
+"""What people read: the leaderboard, reports, and tables for a paper. Nothing here imports torch."""

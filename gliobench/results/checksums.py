@@ -1,0 +1,52 @@
+"""The list of a finished run's files and their SHA-256, in the format of `sha256sum`."""
+
+import hashlib
+from pathlib import Path
+
+from gliobench.files import file_digest, write_whole
+from gliobench.results.folder import RunFolder
+from gliobench.results.record import Result
+
+
+def finish(folder: RunFolder, result: Result) -> None:
+    """Write the checksums, and then the result, which is among them."""
+    result = result.model_copy(update={"checksummed": True})
+    digests = {_name(folder, path): file_digest(path) for path in _covered(folder)}
+    _write(folder, digests | {folder.result_file.name: hashlib.sha256(result.text().encode()).hexdigest()})
+    result.write(folder.result_file)
+
+
+def add_checksum(folder: RunFolder, path: Path) -> None:
+    if folder.checksums_file.exists():
+        _write(folder, _read(folder) | {_name(folder, path): file_digest(path)})
+
+
+def altered_files(folder: RunFolder) -> list[str]:
+    """What has been edited, removed or added since the run finished."""
+    if not folder.checksums_file.exists():
+        return [f"{folder.checksums_file.name} is missing"]
+    listed, found = _read(folder), {_name(folder, path): file_digest(path) for path in _covered(folder)}
+    return [
+        f"{name} {'is missing' if name not in found else 'was added' if name not in listed else 'was edited'}"
+        for name in sorted(listed | found)
+        if listed.get(name) != found.get(name)
+    ]
+
+
+def _covered(folder: RunFolder) -> list[Path]:
+    named = [folder.plan_file, folder.split_file, folder.patients_file, folder.log_file, folder.weights]
+    named += [folder.cases_file, folder.result_file, *folder.path.glob(folder.official_file("*").name)]
+    return [path for path in [*named, *folder.predictions.glob("[!.]*")] if path.is_file()]
+
+
+def _name(folder: RunFolder, path: Path) -> str:
+    return path.relative_to(folder.path).as_posix()
+
+
+def _read(folder: RunFolder) -> dict[str, str]:
+    lines = folder.checksums_file.read_text(encoding="utf-8", errors="replace").splitlines()
+    return {name: value for value, _, name in (line.partition("  ") for line in lines if line)}
+
+
+def _write(folder: RunFolder, digests: dict[str, str]) -> None:
+    write_whole(folder.checksums_file, "".join(f"{value}  {name}\n" for name, value in sorted(digests.items())))

@@ -1,0 +1,1 @@
+"""Many runs from one file, on the local devices or through Slurm."""

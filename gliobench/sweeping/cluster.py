@@ -1,0 +1,72 @@
+"""Jobs through submitit: on Slurm, or on its stand-in for this machine."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import submitit
+from submitit.core.utils import FailedJobError, UncompletedJobError
+
+from gliobench.errors import InputError
+from gliobench.sweeping.jobs import Failure, Job, Launcher
+
+# A run that outlasts its time is queued again, so this limits no run. The warning leaves time for a checkpoint.
+_DEFAULTS = {"timeout_min": 24 * 60, "gpus_per_node": 1, "cpus_per_task": 8, "signal_delay_s": 180}
+_ANY_EXECUTORS = {"timeout_min", "gpus_per_node", "cpus_per_task", "mem_gb"}
+_MOST_REQUEUES = 1000
+_SECONDS_FOR_THE_SCHEDULER = 300
+
+log = logging.getLogger(__name__)
+
+
+class _Task:
+    """What submitit pickles. On pre-emption it calls `checkpoint` from a signal handler, and requeues the result."""
+
+    def __init__(self, job: Job, device: str) -> None:
+        self.job, self.device = job, device
+
+    def __call__(self) -> Failure | None:
+        outcome: list[Failure | None] = []
+        self._launcher = Launcher()
+        self._worker = threading.Thread(target=lambda: outcome.append(self._launcher.carry_out(self.job, self.device)))
+        self._worker.start()
+        while self._worker.is_alive():
+            time.sleep(0.2)
+        if outcome[0] and outcome[0].terminated:  # Slurm signals the run itself first, and this process after
+            time.sleep(_SECONDS_FOR_THE_SCHEDULER)
+        return outcome[0]
+
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
+        self._launcher.stop()
+        self._worker.join()
+        return submitit.helpers.DelayedSubmission(_Task(self.job, self.device))
+
+
+def run_on_cluster(jobs: list[Job], cluster: str, device: str, wishes: Mapping[str, Any], logs: Path) -> list[Failure]:
+    """Submit them all, and wait. They go on if this process does not."""
+    defaults = _DEFAULTS | ({"gpus_per_node": 0} if device == "cpu" or cluster == "local" else {})
+    # Two jobs of one name never run at once, so a sweep that is given again only queues behind itself.
+    parameters = defaults | {"dependency": "singleton", **wishes}
+    try:
+        executor = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=_MOST_REQUEUES)
+        executor.update_parameters(
+            **{key if key in _ANY_EXECUTORS else f"slurm_{key}": value for key, value in parameters.items()}
+        )
+        submitted = []
+        for job in jobs:
+            executor.update_parameters(name=job.name)
+            submitted.append(executor.submit(_Task(job, device)))
+            log.info(f"Job {submitted[-1].job_id} is {job.name}. Its log is {job.log}")
+    except (RuntimeError, ValueError, NameError) as error:
+        raise InputError(f"Cannot submit to {cluster}: {error}") from None
+    return [failure for job, each in zip(jobs, submitted, strict=True) if (failure := _outcome(job, each))]
+
+
+def _outcome(job: Job, submitted: "submitit.Job[Failure | None]") -> Failure | None:
+    try:
+        return submitted.result()
+    except (FailedJobError, UncompletedJobError):
+        return Failure(job.name, f"Job {submitted.job_id} ended as {submitted.state}.", submitted.paths.stderr)

@@ -1,0 +1,78 @@
+"""Carrying out commands, each in a process of its own, so that a crash or a lack of memory ends only one."""
+
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+_LINES_OF_ERROR = 4
+
+
+@dataclass
+class Job:
+    """One training run, and the evaluations of its weights."""
+
+    name: str
+    log: Path
+    commands: dict[Path, list[str]] = field(default_factory=dict)
+    """gliobench's arguments, by the folder that they fill."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    job: str
+    reason: str
+    log: Path | None = None
+    terminated: bool = False
+
+
+class Launcher:
+    """Runs jobs from any number of threads, and can stop them all."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment = environment
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._lock = threading.Lock()
+        self._stopping = False
+
+    def carry_out(self, job: Job, device: str) -> Failure | None:
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        for arguments in job.commands.values():
+            command = [sys.executable, "-P", "-m", "gliobench", *arguments, "--device", device]
+            with self._lock, job.log.open("ab") as log:
+                if self._stopping:
+                    return Failure(job.name, "It was stopped.", terminated=True)
+                start = log.tell()
+                # In its own session it gets no signal but ours: a second one would cost it its checkpoint.
+                process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    env=self._environment,
+                    start_new_session=True,
+                )
+                self._running.add(process)
+            status = process.wait()
+            with self._lock:
+                self._running.remove(process)
+            if status:
+                return Failure(job.name, _reason(status, job.log, start), job.log, status == -signal.SIGTERM)
+        return None
+
+    def stop(self) -> None:
+        """Each run saves a checkpoint and ends, and no other starts."""
+        with self._lock:
+            self._stopping = True
+            for process in self._running:
+                process.terminate()
+
+
+def _reason(status: int, log: Path, start: int) -> str:
+    if status < 0:
+        hint = ", as happens when memory runs out" * (status == -signal.SIGKILL)
+        return f"It was ended by {signal.Signals(-status).name}{hint}."
+    return "\n".join(log.read_bytes()[start:].decode(errors="replace").splitlines()[-_LINES_OF_ERROR:])

@@ -1,0 +1,54 @@
+"""Jobs on this machine: one at a time on each device."""
+
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import cycle, islice
+from queue import SimpleQueue
+
+from gliobench.hardware import gpu_count, pick_device
+from gliobench.interruptions import deferred_signals
+from gliobench.parallel import default_jobs
+from gliobench.progress import clock
+from gliobench.sweeping.jobs import Failure, Job, Launcher
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+log = logging.getLogger(__name__)
+
+
+def slots(device: str, workers: int | None) -> list[str]:
+    """The device of each worker. By default there is one for each GPU."""
+    chosen = pick_device(device)
+    is_any_gpu = chosen.type == "cuda" and chosen.index is None
+    devices = [f"cuda:{index}" for index in range(gpu_count())] if is_any_gpu else [str(chosen)]
+    return list(islice(cycle(devices), workers or len(devices)))
+
+
+def run_here(jobs: list[Job], devices: list[str]) -> list[Failure]:
+    free = SimpleQueue[str]()
+    for device in devices:
+        free.put(device)
+    threads = {"OMP_NUM_THREADS": str(max(1, default_jobs() // len(devices)))} if len(devices) > 1 else {}
+    launcher = Launcher(os.environ | threads)
+
+    def work(number: int, job: Job) -> Failure | None:
+        device, started = free.get(), time.monotonic()
+        log.info(f"{number}/{len(jobs)} {job.name} starts on {device}. Its log is {job.log}")
+        try:
+            failure = launcher.carry_out(job, device)
+        finally:
+            free.put(device)
+        log.info(
+            f"{number}/{len(jobs)} {'stopped' if failure else 'finished'} after {clock(time.monotonic() - started)}"
+        )
+        return failure
+
+    with deferred_signals() as signals, ThreadPoolExecutor(len(devices)) as pool:
+        outcomes = [pool.submit(work, *each) for each in enumerate(jobs, 1)]
+        while not signals and wait(outcomes, _SECONDS_BETWEEN_LOOKS).not_done:
+            pass
+        pool.shutdown(wait=False, cancel_futures=True)
+        launcher.stop()
+    return [failure for outcome in outcomes if (failure := outcome.result())]

@@ -1,0 +1,1 @@
+"""The published scores, installed as `gliobench.published`."""

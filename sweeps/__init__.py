@@ -1,0 +1,1 @@
+"""The shipped sweeps, installed as `gliobench.sweeps`."""
