@@ -43,7 +43,7 @@ def test_the_verbs_in_turn(capsys, phantoms, monkeypatch):
 
     assert not Path("leaderboard").exists()
     main(["leaderboard", "run"])
-    assert Path("leaderboard/toy.md").read_text().splitlines()[-1] in Path("runs/leaderboard/toy.md").read_text()
+    assert f"| {table.split()[-1].rstrip('.')} (" in Path("leaderboard/toy.md").read_text()
 
 
 def test_profile_prints_json(capsys):
@@ -75,6 +75,12 @@ def test_profile_prints_json(capsys):
         ("submit nowhere brats2021 --out a.zip", "nowhere does not exist"),
         ("check brats2021 --zip a.zip", "a.zip does not exist"),
         ("import nowhere a.csv", "not a run folder"),
+        ("run scenet toy --fold every", "a fold's number, or all"),
+        ("compare a.csv b.csv", "a.csv does not exist"),
+        ("report nowhere", "not a run folder"),
+        ("verify nowhere", "not a run folder"),
+        ("sweep scenet-table", "Did you mean 'scenet-table"),
+        ("sweep scenet --export table.xlsx", ".csv, .tex, .md"),
         ("list model", "Did you mean 'models'?"),
     ],
 )
@@ -87,7 +93,16 @@ def test_a_mistake_gets_a_few_plain_lines_before_any_work(command, message):
 
 
 @pytest.mark.parametrize(
-    "command", ["--help", "list", "leaderboard {run}", "score {data} {data}", "prepare custom --data {data}"]
+    "command",
+    [
+        "--help",
+        "list",
+        "leaderboard {run}",
+        "score {data} {data}",
+        "prepare custom --data {data}",
+        "compare {run} {run}",
+        "report {run} --out r.html",
+    ],
 )
 def test_light_verbs_never_import_torch(command, brief_run, cohort):
     script = "import sys; from gliobench.cli import main; main(); sys.exit('torch' in sys.modules)"

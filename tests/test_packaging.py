@@ -9,13 +9,15 @@ from tests.support import ROOT
 
 
 def test_the_wheel_holds_every_file_under_one_name_and_runs():
-    for folder in ("gliobench", "baselines", "tasks"):
+    for folder in ("gliobench", "baselines", "tasks", "sweeps"):
         shutil.copytree(ROOT / folder, Path("source", folder), ignore=shutil.ignore_patterns("__pycache__"))
     expected = {
         path.relative_to("source").as_posix().removeprefix("gliobench/")
         for path in Path("source").rglob("*")
         if path.is_file()
     }
+    expected |= {"published/__init__.py", "published/published.csv"}
+    shutil.copytree(ROOT / "leaderboard", "source/leaderboard")
     for file in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / file, "source")
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", "source"]

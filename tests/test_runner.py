@@ -36,6 +36,8 @@ def test_the_run_folder_holds_what_the_docs_say(brief_run, phantoms):
         "model.safetensors",
         "predictions",
         "log.jsonl",
+        "data.json",
+        "checksums.sha256",
     }
     result = json.loads((folder / "result.json").read_text())
     assert (result["model"], result["task"]["name"], result["fold"], result["seed"]) == ("scenet", "toy", 0, 0)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gliobench
 from gliobench import InputError, runner
@@ -115,3 +116,12 @@ def test_validation_dice_is_what_scoring_the_val_part_gives(train, cohort):
     scores = gliobench.score(paths[case], cohort / case / f"{case}_seg.nii.gz").cases[case]
     assert scores["dice_wt"] > 0
     assert logged("run")[-1]["val_dice"] == pytest.approx(sum(scores[f"dice_{r}"] for r in ("wt", "tc", "et")) / 3)
+
+
+def test_tensorboard_gets_what_the_log_does(cohort):
+    run = gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=SETTINGS, tensorboard=True)
+    events = EventAccumulator(str(run.folder / "tensorboard")).Reload()
+    assert [(each.step, each.value) for each in events.Scalars("loss")] == [
+        (line["step"], pytest.approx(line["loss"])) for line in logged(run.folder)
+    ]
+    assert len(events.Scalars("val_dice")) == 3

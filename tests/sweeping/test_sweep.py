@@ -1,0 +1,109 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import gliobench
+from gliobench import InputError
+from gliobench.analysis.published import shipped_scores
+from gliobench.cli import main
+from gliobench.registry import find_model
+from gliobench.sweeping import local
+from gliobench.sweeping.grid import find_grids, shipped_sweeps
+from tests.support import BRIEF
+
+DIVERGES = {"optimizer.lr": [1e30, 1e-3]}
+
+
+def sweep_file(options=(), **keys):
+    def lines(table):
+        return [f"{key} = {json.dumps(value)}" for key, value in dict(table).items()]
+
+    grid = {"models": "scenet", "tasks": "custom", "recipes": "toy"} | keys
+    Path("grid.toml").write_text("\n".join([*lines(grid), "[set]", *lines(BRIEF), "[options]", *lines(options)]))
+    return "grid.toml"
+
+
+def test_the_product_is_scheduled_and_options_after_training_share_one(cohort):
+    options = {"loss.dice": [1, 2], "post.min_enhancing": [20, 500]}
+    file = sweep_file(options, models=["scenet", "unet3d"], folds=[0, 1], seeds=[0, 1, 2])
+    jobs = gliobench.sweep(file, data=cohort, dry_run=True).jobs
+    assert len(jobs) == 2 * 2 * 2 * 3
+    assert {tuple(command[0] for command in job.commands.values()) for job in jobs} == {("run", "evaluate")}
+    assert not Path("runs").exists()
+
+
+def test_a_failure_stops_no_other_run_and_what_is_finished_is_skipped(cohort, capsys):
+    file = sweep_file(DIVERGES, models=["scenet", "scnet"])
+    with pytest.raises(SystemExit) as caught:
+        main(["sweep", file, "--data", str(cohort), "--workers", "2", "--export", "table.csv"])
+    assert all(part in caught.value.code for part in ("2 failures", "Did you mean 'scenet'", "Training diverged"))
+    again = gliobench.sweep(file, data=cohort, dry_run=True)
+    assert ["1e+30" in str(job.commands) for job in again.jobs] == [True]
+    (finished,) = again.runs
+    dice = json.loads((finished / "result.json").read_text())["scores"]["dice_wt"]["mean"]
+    assert f"{dice:.4f}" in capsys.readouterr().out
+    assert Path("table.csv").read_text().count("not run") == 3
+
+
+def test_every_gpu_gets_a_worker(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert local.slots("auto", None) == ["cuda:0", "cuda:1"]
+    assert local.slots("cuda", 3) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert local.slots("cuda:1", None) == ["cuda:1"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"seed": 1}, "Did you mean 'seeds'"),
+        ({"folds": [7]}, "from 0 to 4"),
+        ({"models": []}, "'models'"),
+        ({"seeds": list(range(10_001))}, "the limit is 10,000"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(keys, message):
+    with pytest.raises(InputError, match=message):
+        gliobench.sweep(sweep_file(**keys))
+
+
+@pytest.mark.parametrize("name", shipped_sweeps())
+def test_a_shipped_sweep_names_real_models_and_keys_and_a_published_table(name):
+    for grid in find_grids(name, {}):
+        for point in grid.points():
+            find_model(point.model).recipe(point.recipe, grid.set | point.options)
+        assert (grid.published.source, str(grid.published.table)) in {(r.source, r.table) for r in shipped_scores()}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("paper", "tables"), [("scenet", 4), ("deepglioseg", 7)])
+def test_a_papers_sweep_ends_in_its_tables(paper, tables):
+    done = gliobench.sweep(paper, tasks=["toy"], settings={"train.steps": 2, "train.validations": 0}, workers=2)
+    assert (done.failures, len(done.tables)) == ([], tables)
+    for sheet in done.tables.values():
+        rows = [dict(zip(sheet.header, row, strict=True)) for row in sheet.rows]
+        assert all(row["Dice WT"] for row in rows if row["Model"])
+        assert any(row["Model"] and row["Published as"] for row in rows)
+
+
+def test_a_pre_empted_job_is_requeued_and_carries_on(cohort):
+    command = [sys.executable, "-m", "gliobench", "sweep", sweep_file(), "--data", cohort, "--cluster", "local"]
+    sweep = subprocess.Popen(
+        [*command, "--set", "train.steps=300"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+    (controller,) = re.search(r"Job (\d+) is", next(line for line in sweep.stderr if line.startswith("Job"))).groups()
+    while not any(log.stat().st_size for log in Path("runs").glob("*/log.jsonl")):
+        assert sweep.poll() is None
+        time.sleep(0.05)
+    os.kill(int(controller), signal.SIGUSR2)  # Slurm's warning, which submitit's stand-in passes on
+    printed, errors = sweep.communicate()
+    assert sweep.returncode == 0, errors
+    assert "Dice WT" in printed
+    assert "Resuming at step" in next(Path("runs/logs").glob("*.log")).read_text()

@@ -1,0 +1,37 @@
+"""Takes steps of each setting in the file `sys.argv[1]`, alone or under torchrun, and saves what came of them."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+import gliobench
+from gliobench import team
+from gliobench.data.sampling import Sampler
+from gliobench.experiment import Experiment
+from gliobench.hardware import Hardware, pick_device
+from gliobench.training.learner import Learner
+
+
+def learn(model, settings, steps, cohort, device):
+    experiment = Experiment.of(model, "toy", None, settings, seed=0)
+    recipe, hardware = experiment.recipe.recipe, Hardware(device, "float32")
+    learner = Learner(experiment.network(), recipe, hardware)
+    # Plain descent, since Adam would hide a gradient of the wrong size.
+    learner.optimizer = torch.optim.SGD(learner.network.parameters())
+    before = {name: value.clone() for name, value in learner.network.state_dict().items()}
+    sampler = Sampler(list(cohort.cases.values()), cohort.convention, recipe, 0, hardware)
+    losses = [sum(team.gather(learner.step(sampler.batch(step), 0.1).item())) / team.size() for step in range(steps)]
+    moves = [(value - before[name]).flatten().cpu() for name, value in learner.network.state_dict().items()]
+    return {"losses": losses, "moves": torch.cat(moves)}
+
+
+if __name__ == "__main__":
+    wishes = json.loads(Path(sys.argv[1]).read_text())
+    device = pick_device(wishes["device"])
+    torch.backends.cudnn.allow_tf32 = False
+    with team.joined(device):
+        cohort = team.lead_first(lambda: gliobench.prepare("toy", data=wishes["data"]))
+        outcomes = {name: learn(*each, cohort, device) for name, each in wishes["runs"].items()}
+        torch.save(outcomes, f"rank{team.rank()}.pt")

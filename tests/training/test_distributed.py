@@ -1,0 +1,102 @@
+"""Two real processes under torchrun, against one."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import gliobench
+from gliobench import InputError
+from gliobench.recipe import Train
+from gliobench.registry import MODELS
+from gliobench.training.distribution import check_divisible
+from tests.support import BRIEF
+from tests.training import distributed
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+ON_THIS_MACHINE = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
+SMALL = {"data.patch": 16, "train.batch": 4, "optimizer.clip_norm": 0, "augment.noise.p": 1, "augment.noise.sigma": 0.1}
+SCENETS_LOSS = {"loss.cross_entropy": 0, "loss.squared": True}
+DEEPGLIOSEGS_LOSS = {"loss.cross_entropy": 0, "loss.one_ratio": True, "loss.over_batch": True, "loss.smooth": 1e-5}
+MATCHED = {
+    "Dice by sample": ("scenet", SMALL | SCENETS_LOSS, 3),
+    "Dice over the batch": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"loss.weights": [1, 2, 2]}, 3),
+    "in pieces": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"train.pieces": 2}, 3),
+    "batch norm": ("deepglioseg", SMALL | DEEPGLIOSEGS_LOSS | {"model.head": "labels"}, 1),
+}
+# A second step is what shows a weight that never gets a gradient.
+STEPPED = {name: (name, {}, 2) for name in MODELS}
+TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than two CUDA devices")
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, TWO_GPUS])])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def by_rank(device, phantoms, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    wishes = {"device": device, "data": str(phantoms), "runs": MATCHED | STEPPED}
+    (folder / "wishes.json").write_text(json.dumps(wishes))
+    command = [*TORCHRUN, *ON_THIS_MACHINE, distributed.__file__, "wishes.json"]
+    subprocess.run(command, cwd=folder, env=os.environ | LOOPBACK, check=True)
+    return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("name", MATCHED)
+def test_two_processes_match_one(by_rank, device, toy, name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    alone, shared = distributed.learn(*MATCHED[name], toy, torch.device(device)), by_rank[0][name]
+    assert shared["losses"] == pytest.approx(alone["losses"], rel=1e-5)
+    assert (shared["moves"] - alone["moves"]).norm() < 1e-4 * alone["moves"].norm()
+
+
+@pytest.mark.parametrize("name", STEPPED)
+def test_every_model_takes_steps_and_the_copies_agree(by_rank, name):
+    first, second = (each[name]["moves"] for each in by_rank)
+    assert 0 < first.norm() < torch.inf
+    assert torch.equal(first, second)
+
+
+def test_a_batch_that_cannot_be_divided_is_refused():
+    with pytest.raises(InputError, match=r"(?s)batch of 4 cannot be divided among 3.*processes: 1, 2, 4\."):
+        check_divisible(Train(steps=1, batch=4), 3)
+
+
+def test_a_killed_team_resumes_to_the_same_bits(cohort):
+    def start(out):
+        settings = [f"--set={key}={value}" for key, value in (BRIEF | {"train.steps": 80}).items()]
+        run = ["run", "scenet", "custom", "--recipe=toy", "--device=cpu", f"--data={cohort}", f"--out={out}"]
+        return subprocess.Popen(
+            [*TORCHRUN, *ON_THIS_MACHINE, "-m", "gliobench", *run, *settings],
+            env=os.environ | LOOPBACK,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def finish(out):
+        team = start(out)
+        printed, _ = team.communicate()
+        assert (team.returncode, printed.count("Run folder")) == (0, 1), printed
+        return printed, [Path(out, name).read_bytes() for name in ("model.safetensors", "cases.csv")]
+
+    team = start("broken")
+    while not Path("broken/checkpoint.pt").exists():
+        assert team.poll() is None
+        time.sleep(0.01)
+    for member in Path(f"/proc/{team.pid}/task/{team.pid}/children").read_text().split():
+        os.kill(int(member), signal.SIGKILL)
+    team.communicate()
+    printed, resumed = finish("broken")
+    assert "Resuming at step" in printed
+    assert resumed == finish("unbroken")[1]
+    assert gliobench.verify("broken").ok
