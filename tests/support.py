@@ -42,6 +42,12 @@ def link_case(source, folder, name, template="{name}/{name}_{kind}.nii.gz", kind
         link.symlink_to(source / f"{source.name}_{kind}.nii.gz")
 
 
+def children_of(process):
+    return [
+        int(each) for each in " ".join(map(Path.read_text, Path(f"/proc/{process}").glob("task/*/children"))).split()
+    ]
+
+
 def reference_scores(prediction, truth, spacing=None):
     """The brats2021 scores of two maps in the `brats` convention, by medpy and the published empty-mask rules."""
     from medpy.metric import binary

@@ -95,6 +95,12 @@ class Entry:
         return {name: _mean_interval([_joined_interval(folds, name) for folds in self.repeats]) for name in shared}
 
 
+def beyond_pools(candidates: Iterable[Entry], every: Iterable[Entry]) -> list[Entry]:
+    """The `candidates` that say something new: cross-validations, and folds that are in none among `every`."""
+    pooled = {id(record) for entry in every if len(entry.folds) > 1 for record in entry.records}
+    return [each for each in candidates if len(each.folds) > 1 or not pooled.issuperset(map(id, each.records))]
+
+
 def entries(records: Iterable[Record]) -> list[Entry]:
     """An entry for each configuration on each fold, and one more where its folds make a cross-validation."""
     found = []

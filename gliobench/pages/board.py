@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gliobench.analysis.entries import Entry, entries, grouped, kinds_of_caveat
+from gliobench.analysis.entries import Entry, beyond_pools, entries, grouped, kinds_of_caveat
 from gliobench.analysis.published import Published, gap
 from gliobench.analysis.ranking import standings
 from gliobench.errors import counted
@@ -121,10 +121,8 @@ def _task_page(task: str, records: list[Record], published: Sequence[Published])
     about = markdown_text(records[0].task.title) if records else "Nothing has been measured on this task."
     page = _Page([f"# {markdown_text(task)}", *[about] * bool(about)])
     rows = entries(records)
-    pooled = {id(record) for entry in rows if len(entry.folds) > 1 for record in entry.records}
     for contest, rivals in sorted(grouped((each for each in rows if each.first.ranked), _contest).items()):
-        # A fold by itself is shown only for the sake of runs that are in no cross-validation.
-        if not contest.single_fold or any(id(record) not in pooled for each in rivals for record in each.records):
+        if beyond_pools(rivals, rows):
             _add_contest(page, contest, rivals)
     if unranked := [entry for entry in rows if not entry.first.ranked]:
         table = Sheet.of(

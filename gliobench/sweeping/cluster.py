@@ -1,6 +1,8 @@
 """Jobs through submitit: on Slurm, or on its stand-in for this machine."""
 
 import logging
+import os
+import signal
 import threading
 import time
 from collections.abc import Mapping
@@ -30,8 +32,14 @@ class _Task:
 
     def __call__(self) -> Failure | None:
         outcome: list[Failure | None] = []
-        self._launcher = Launcher()
-        self._worker = threading.Thread(target=lambda: outcome.append(self._launcher.carry_out(self.job, self.device)))
+
+        def work() -> None:
+            # Slurm may send its warning to every process of the job. The run inherits this mask, and so survives it.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGUSR1, signal.SIGUSR2})
+            outcome.append(self._launcher.carry_out(self.job, self.device))
+
+        self._launcher = Launcher(threads=int(os.environ.get("SLURM_CPUS_PER_TASK", 0)))
+        self._worker = threading.Thread(target=work)
         self._worker.start()
         while self._worker.is_alive():
             time.sleep(0.2)

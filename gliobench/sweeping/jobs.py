@@ -1,10 +1,10 @@
 """Carrying out commands, each in a process of its own, so that a crash or a lack of memory ends only one."""
 
+import os
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,8 +32,9 @@ class Failure:
 class Launcher:
     """Runs jobs from any number of threads, and can stop them all."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._environment = environment
+    def __init__(self, threads: int) -> None:
+        """`threads` is each run's share of the cores. With more, runs side by side slow each other many times over."""
+        self._environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._stopping = False

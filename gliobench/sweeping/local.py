@@ -1,7 +1,6 @@
 """Jobs on this machine: one at a time on each device."""
 
 import logging
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import cycle, islice
@@ -30,8 +29,7 @@ def run_here(jobs: list[Job], devices: list[str]) -> list[Failure]:
     free = SimpleQueue[str]()
     for device in devices:
         free.put(device)
-    threads = {"OMP_NUM_THREADS": str(max(1, default_jobs() // len(devices)))} if len(devices) > 1 else {}
-    launcher = Launcher(os.environ | threads)
+    launcher = Launcher(threads=max(1, default_jobs() // len(devices)) if len(devices) > 1 else 0)
 
     def work(number: int, job: Job) -> Failure | None:
         device, started = free.get(), time.monotonic()

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gliobench.analysis.cases import by_region
-from gliobench.analysis.entries import Entry, entries
+from gliobench.analysis.entries import Entry, beyond_pools, entries
 from gliobench.analysis.published import Published, gap, shipped_scores
 from gliobench.pages import cells
 from gliobench.pages.leaderboard import record_of
@@ -38,11 +38,8 @@ def summarise(grid: Grid, rows: list[Row]) -> Sheet:
 
 
 def _finished(folders: list[Path]) -> list[Entry]:
-    """Folds by themselves only where they are in no cross-validation."""
     found = entries(record_of(folder) for folder in map(RunFolder, folders) if folder.result_file.exists())
-    pooled = [entry for entry in found if len(entry.folds) > 1]
-    covered = {id(record) for entry in pooled for record in entry.records}
-    return pooled + [entry for entry in found if any(id(record) not in covered for record in entry.records)]
+    return beyond_pools(found, found)
 
 
 def _measured(entry: Entry) -> cells.Cells:

@@ -73,7 +73,7 @@ def sweep(
     folders = list(dict.fromkeys(folder for table in rows for row in table for folder in row.folders))
     jobs, failures = list(schedule.jobs.values()), list(schedule.failures.values())
     to_do = {folder for job in jobs for folder in job.commands}
-    log.info(f"{counted(len(folders), 'run')}, of which {len(set(folders) - to_do):,} finished.")
+    log.info(f"{counted(len(folders), 'run')}: {len(set(folders) - to_do):,} finished, {len(to_do):,} to do.")
     for failure in failures:
         log.warning(f"{failure.job} cannot start: {failure.reason}")
 

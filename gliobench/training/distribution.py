@@ -40,7 +40,7 @@ def distributed(network: nn.Module, device: torch.device, may_skip_weights: bool
 def _batch_norm_over_team(norm: _BatchNorm, x: Tensor) -> Tensor:
     if not norm.training:
         return type(norm).forward(norm, x)
-    values = x.float().movedim(1, -1)
+    values = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1)
     axes, count = tuple(range(x.ndim - 1)), values[..., 0].numel() * team.size()
     mean = team.summed(values.sum(axes)) / count
     centred = values - mean

@@ -16,7 +16,7 @@ from gliobench.cli import main
 from gliobench.registry import find_model
 from gliobench.sweeping import local
 from gliobench.sweeping.grid import find_grids, shipped_sweeps
-from tests.support import BRIEF
+from tests.support import BRIEF, children_of
 
 DIVERGES = {"optimizer.lr": [1e30, 1e-3]}
 
@@ -96,13 +96,17 @@ def test_a_papers_sweep_ends_in_its_tables(paper, tables):
 def test_a_pre_empted_job_is_requeued_and_carries_on(cohort):
     command = [sys.executable, "-m", "gliobench", "sweep", sweep_file(), "--data", cohort, "--cluster", "local"]
     sweep = subprocess.Popen(
-        [*command, "--set", "train.steps=300"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*command, "--set", "train.steps=150"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
     (controller,) = re.search(r"Job (\d+) is", next(line for line in sweep.stderr if line.startswith("Job"))).groups()
     while not any(log.stat().st_size for log in Path("runs").glob("*/log.jsonl")):
         assert sweep.poll() is None
         time.sleep(0.05)
-    os.kill(int(controller), signal.SIGUSR2)  # Slurm's warning, which submitit's stand-in passes on
+    task = int(controller)
+    while b"submitit.core._submit" not in Path(f"/proc/{task}/cmdline").read_bytes():
+        (task,) = children_of(task)
+    for process in (*children_of(task), task):
+        os.kill(process, signal.SIGUSR2)  # Slurm's warning
     printed, errors = sweep.communicate()
     assert sweep.returncode == 0, errors
     assert "Dice WT" in printed

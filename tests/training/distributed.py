@@ -14,10 +14,12 @@ from gliobench.hardware import Hardware, pick_device
 from gliobench.training.learner import Learner
 
 
-def learn(model, settings, steps, cohort, device):
+def learn(model, settings, steps, dtype, cohort, device):
     experiment = Experiment.of(model, "toy", None, settings, seed=0)
     recipe, hardware = experiment.recipe.recipe, Hardware(device, "float32")
-    learner = Learner(experiment.network(), recipe, hardware)
+    network = experiment.network().to(getattr(torch, dtype))
+    network.register_forward_pre_hook(lambda _, scans: scans[0].to(getattr(torch, dtype)))
+    learner = Learner(network, recipe, hardware)
     # Plain descent, since Adam would hide a gradient of the wrong size.
     learner.optimizer = torch.optim.SGD(learner.network.parameters())
     before = {name: value.clone() for name, value in learner.network.state_dict().items()}

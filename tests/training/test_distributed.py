@@ -16,7 +16,7 @@ from gliobench import InputError
 from gliobench.recipe import Train
 from gliobench.registry import MODELS
 from gliobench.training.distribution import check_divisible
-from tests.support import BRIEF
+from tests.support import BRIEF, children_of
 from tests.training import distributed
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -26,13 +26,14 @@ SMALL = {"data.patch": 16, "train.batch": 4, "optimizer.clip_norm": 0, "augment.
 SCENETS_LOSS = {"loss.cross_entropy": 0, "loss.squared": True}
 DEEPGLIOSEGS_LOSS = {"loss.cross_entropy": 0, "loss.one_ratio": True, "loss.over_batch": True, "loss.smooth": 1e-5}
 MATCHED = {
-    "Dice by sample": ("scenet", SMALL | SCENETS_LOSS, 3),
-    "Dice over the batch": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"loss.weights": [1, 2, 2]}, 3),
-    "in pieces": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"train.pieces": 2}, 3),
-    "batch norm": ("deepglioseg", SMALL | DEEPGLIOSEGS_LOSS | {"model.head": "labels"}, 1),
+    "Dice by sample": ("scenet", SMALL | SCENETS_LOSS, 3, "float32"),
+    "Dice over the batch": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"loss.weights": [1, 2, 2]}, 3, "float32"),
+    "in pieces": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"train.pieces": 2}, 3, "float32"),
+    # In float32, one process's own gradient of this network is several percent off.
+    "batch norm": ("deepglioseg", SMALL | DEEPGLIOSEGS_LOSS | {"model.head": "labels"}, 1, "float64"),
 }
 # A second step is what shows a weight that never gets a gradient.
-STEPPED = {name: (name, {}, 2) for name in MODELS}
+STEPPED = {name: (name, {"train.batch": 2}, 2, "float32") for name in MODELS}
 TWO_GPUS = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="fewer than two CUDA devices")
 
 
@@ -93,8 +94,8 @@ def test_a_killed_team_resumes_to_the_same_bits(cohort):
     while not Path("broken/checkpoint.pt").exists():
         assert team.poll() is None
         time.sleep(0.01)
-    for member in Path(f"/proc/{team.pid}/task/{team.pid}/children").read_text().split():
-        os.kill(int(member), signal.SIGKILL)
+    for member in children_of(team.pid):
+        os.kill(member, signal.SIGKILL)
     team.communicate()
     printed, resumed = finish("broken")
     assert "Resuming at step" in printed
