@@ -92,10 +92,10 @@ def _plan(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split) -> Plan:
     for member in members:
         caveats += _member_caveats(member, task, cohort, split.cases("test"))
     caveats = list(dict.fromkeys(caveats))
-    origin = first.result
+    origin, recipe = first.result, first.recipe.recipe
     changes = {
         "model": "+".join(dict.fromkeys(member.model.name for member in members)),
-        "recipe": first.recipe.recipe.at_precision(first.hardware(ensemble.device).precision),
+        "recipe": recipe.resolved(first.hardware(ensemble.device).precision, recipe.train.compile is True),
         "variant": origin.variant if origin else first.model.variant,
         "ranked": UNTRACEABLE not in caveats and all(member.result and member.result.ranked for member in members),
         "pretrained_digest": origin.pretrained_digest if origin else None,

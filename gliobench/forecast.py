@@ -10,6 +10,7 @@ from gliobench.data.cohort import Cohort
 from gliobench.data.sampling import Sampler
 from gliobench.data.splits import Split
 from gliobench.inference.segmenter import Predictor, segment
+from gliobench.memory import reusing_memory
 from gliobench.results.record import Plan
 from gliobench.training.learner import Learner
 
@@ -39,6 +40,7 @@ class Forecast:
     """The time and the run's bytes are for each of them."""
 
 
+@reusing_memory()
 def forecast(plan: Plan, learner: Learner, cohort: Cohort, split: Split, folder: Path) -> Forecast:
     recipe, hardware = learner.recipe, learner.hardware
     cases = [cohort.cases[case] for case in split.cases("train")]

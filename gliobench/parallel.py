@@ -1,9 +1,10 @@
-"""Work ahead of a consumer, on threads. gzip, NumPy and the KD-tree all release the interpreter lock."""
+"""Work ahead of a consumer: on threads, since gzip and NumPy release the interpreter lock, or in processes."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 from gliobench.errors import InputError
@@ -13,6 +14,7 @@ R = TypeVar("R")
 
 # Past this many threads, the disk and the interpreter lock set the pace and memory only grows.
 MOST_DEFAULT_JOBS = 16
+_IDLE_SECONDS = 10  # after which a worker ends, even if its parent was killed
 
 
 class Launch(NamedTuple):
@@ -38,12 +40,13 @@ def map_ahead(
     items: Iterable[T],
     jobs: int | None = None,
     on_start: Callable[[], object] | None = None,
+    in_processes: bool = False,
 ) -> Iterator[R]:
-    """`map(work, items)` in order, at most two items per thread ahead, so that memory stays flat."""
+    """`map(work, items)` in order, at most two items per job ahead, so that memory stays flat."""
     jobs = default_jobs() if jobs is None else jobs
     if jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
-    pool = ThreadPoolExecutor(jobs, initializer=on_start)
+    pool = _processes(jobs) if in_processes and jobs > 1 else ThreadPoolExecutor(jobs, initializer=on_start)
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -53,4 +56,20 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        for future in pending:
+            future.cancel()
+        pool.shutdown()
+
+
+def _processes(count: int) -> Executor:
+    """Of one thread each. Unlike the standard library's, loky's neither fork nor run the user's script again."""
+    from loky import ProcessPoolExecutor
+
+    pool: Executor = ProcessPoolExecutor(
+        count,
+        timeout=_IDLE_SECONDS,
+        initializer=signal.signal,
+        initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for this process to answer
+        env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"},
+    )
+    return pool

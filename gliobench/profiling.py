@@ -15,7 +15,7 @@ from gliobench.files import PathLike
 from gliobench.hardware import Hardware, fastest_precision, pick_device
 from gliobench.inference.segmenter import Predictor
 from gliobench.labels import MODALITIES
-from gliobench.models.building import build, check_contract
+from gliobench.models.building import build, check_contract, parts_of
 from gliobench.recipe import Recipe
 from gliobench.registry import Model, find_model
 from gliobench.schema import Frozen, Table
@@ -147,25 +147,12 @@ def by_module(network: nn.Module, scans: torch.Tensor) -> list[Counted]:
         analysis.set_op_handle(**handles, **{"aten::scaled_dot_product_attention": _attention_macs})
         macs = analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False).by_module()
     rows, listed = [], set[nn.Parameter]()
-    for name, part in _parts(network):
+    for name, part in parts_of(network):
         parameters = set(part.parameters())
         if parameters - listed or (macs[name] and not parameters):  # some networks hold a module under two names
             rows.append(Counted(name=name, params=sum(each.numel() for each in parameters), macs=int(macs[name])))
         listed |= parameters
     return rows
-
-
-def _parts(network: nn.Module) -> list[tuple[str, nn.Module]]:
-    """Its children, with lists of modules opened."""
-    return [
-        part
-        for name, child in network.named_children()
-        for part in (
-            [(f"{name}.{index}", each) for index, each in child.named_children()]
-            if isinstance(child, nn.ModuleList)
-            else [(name, child)]
-        )
-    ]
 
 
 def _attention_macs(inputs: Sequence[Any], _: object) -> int:

@@ -23,7 +23,7 @@ from gliobench.schema import Frozen
 MAX_PATCH_SIDE = 512
 AFTER_TRAINING = ("infer.", "post.")
 """The keys that can change once a network is trained start so."""
-HARDWARE_KEYS = ("train.precision",)
+HARDWARE_KEYS = ("train.precision", "train.compile")
 """Those that `auto` leaves to the machine."""
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -159,6 +159,10 @@ class Train(Frozen):
     pieces: PositiveInt = 1
     """Take the batch in this many parts, to save memory. Batch norm and `loss.over_batch` see one at a time."""
     precision: Precision | Literal["auto"] = "auto"
+    compile: bool | Literal["auto"] = False
+    """Take steps through `torch.compile`. `auto` does so for a long run on a GPU."""
+    recompute: bool = False
+    """Keep less for the backward pass and compute it again there, to the same result."""
     validations: NonNegativeInt = 10
     """How many times the `val` part, where there is one, is scored during the run."""
     keep: Literal["last", "best"] = "last"
@@ -222,6 +226,7 @@ class Recipe(Frozen):
     infer: Infer = Infer()
     post: Post = Post()
 
-    def at_precision(self, precision: Precision) -> Self:
-        """This recipe as it is really run, at `precision`."""
-        return self.model_copy(update={"train": self.train.model_copy(update={"precision": precision})})
+    def resolved(self, precision: Precision, compile: bool) -> Self:
+        """This recipe as it is really run, with nothing left to the machine."""
+        train = self.train.model_copy(update={"precision": precision, "compile": compile})
+        return self.model_copy(update={"train": train})

@@ -29,6 +29,7 @@ from gliobench.recipe import Precision
 from gliobench.results.folder import RUNS, Run, RunFolder
 from gliobench.results.folds import CrossValidation, open_pool, pool
 from gliobench.results.record import Plan
+from gliobench.training.compilation import repays_compiling
 from gliobench.training.distribution import check_divisible
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook, check_tensorboard
@@ -166,10 +167,12 @@ class _Stages:
             raise InputError("The processes have found different scans. Give every machine the same --data.")
 
         def resolve() -> Plan:
-            stored = folder.stored_plan()
-            wishes = (plan.recipe.train.precision, stored.recipe.train.precision if stored else "auto")
-            precision = next((wish for wish in wishes if wish != "auto"), fastest_precision(self.device))
-            return plan.model_copy(update={"recipe": plan.recipe.at_precision(precision)})
+            wishes = [each.recipe.train for each in (plan, folder.stored_plan()) if each]
+            recipe = plan.recipe.resolved(
+                next((each.precision for each in wishes if each.precision != "auto"), fastest_precision(self.device)),
+                next((each.compile for each in wishes if each.compile != "auto"), repays_compiling(plan, self.device)),
+            )
+            return plan.model_copy(update={"recipe": recipe})
 
         return team.by_lead(resolve)
 
@@ -179,7 +182,7 @@ class _Stages:
 
     def _train(self, plan: Plan, split: Split, folder: RunFolder) -> Trained:
         cohort, learner, cost = self.cohort, self._learner(plan), count(self.experiment.model, plan.recipe)
-        log.info(f"{learner.hardware.describe()}, {learner.hardware.precision}")
+        log.info(f"{learner.hardware.describe()}, {learner.hardware.precision}{', compiled' * learner.is_compiled}")
         team.by_lead(lambda: _begin(folder, cohort, split))
 
         train, val = ([cohort.cases[case] for case in cases] for cases in (split.cases("train"), split.cases("val")))

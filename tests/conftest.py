@@ -2,10 +2,27 @@ import shutil
 from contextlib import chdir
 
 import pytest
+import torch
 
 import gliobench
 from gliobench.data.phantoms import phantom_ids, write_phantoms
+from gliobench.hardware import pick_device
 from tests.support import BRIEF
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="Where the tests marked gpu run. `cpu` rehearses them.")
+    parser.addoption("--figures", help="A file for the benchmarks' summary.")
+
+
+def pytest_configure(config):
+    if config.option.device == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError("torch sees no CUDA device. To rehearse on the CPU: make gpu-check DEVICE=cpu")
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return pick_device(pytestconfig.option.device or "auto")
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gliobench.models import deepglioseg, layers, scenet
+from gliobench.models import layers, scenet
 
 
 class EvoNorm(nn.Module):

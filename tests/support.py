@@ -1,17 +1,17 @@
 """What several test modules need: the real data, small files, and references that share no code with gliobench."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pytest
-import torch
 
 ROOT = Path(__file__).parents[1]
 REAL = Path(os.environ.get("GLIOBENCH_TEST_DATA", ROOT.parent / "shared" / "data"))
 needs_real_data = pytest.mark.skipif(not REAL.is_dir(), reason="no real scans; see GLIOBENCH_TEST_DATA in the docs")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 BRATS_AFFINE = np.array([[-1.0, 0, 0, 0], [0, -1, 0, 239], [0, 0, 1, 0], [0, 0, 0, 1]])
 BRATS_REGIONS = {"wt": (1, 2, 4), "tc": (1, 4), "et": (4,)}
@@ -40,6 +40,10 @@ def link_case(source, folder, name, template="{name}/{name}_{kind}.nii.gz", kind
         link = folder / template.format(name=name, kind=shown)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(source / f"{source.name}_{kind}.nii.gz")
+
+
+def run_command(*arguments):
+    return subprocess.check_output([sys.executable, "-m", "gliobench", *map(str, arguments)], text=True)
 
 
 def children_of(process):

@@ -25,6 +25,7 @@ from gliobench.data.nifti import Geometry
 from gliobench.files import PathLike, digest, sweep_drafts, write_whole
 from gliobench.findings import Problem, refuse_cases
 from gliobench.labels import MODALITIES
+from gliobench.memory import reusing_memory
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
 from gliobench.recipe import Extent, Normalisation
@@ -99,6 +100,7 @@ def prepare_cases(cases: list[Case], cache: Path) -> list[Prepared]:
     return prepared
 
 
+@reusing_memory()
 def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tuple[list[Prepared], list[Problem]]:
     """Check and cache every case that is not cached yet. Processes may share a cache."""
     sweep_drafts(cache, older_than_seconds=_ABANDONED_SECONDS)

@@ -9,8 +9,9 @@ import logging
 import math
 import zlib
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import deflate
 import numpy as np
@@ -69,9 +70,12 @@ class Geometry(Frozen):
             header[name] = value
         return header
 
+    def _placed(self) -> "_Placed":
+        return _placed(self.model_dump_json())
+
     @property
     def affine(self) -> Array:
-        return np.asarray(self.header().get_best_affine())
+        return self._placed().affine
 
     @property
     def spacing_mm(self) -> Array:
@@ -81,7 +85,7 @@ class Geometry(Frozen):
     @property
     def axes(self) -> Array:
         """The anatomical direction of each axis, as nibabel writes it."""
-        return np.asarray(orientations.io_orientation(self.affine))
+        return self._placed().axes
 
     @property
     def brats_order(self) -> list[int]:
@@ -104,6 +108,21 @@ class Geometry(Frozen):
 
     def __str__(self) -> str:
         return f"{self.grid}, origin ({', '.join(f'{mm + 0:g}' for mm in self.affine[:3, 3])})"
+
+
+class _Placed(NamedTuple):
+    affine: Array
+    axes: Array
+
+
+@lru_cache(maxsize=64)
+def _placed(geometry: str) -> _Placed:
+    """A cohort has few grids, and working one out takes a tenth as long as scoring a case."""
+    affine = Geometry.model_validate_json(geometry).header().get_best_affine()
+    placed = _Placed(affine, orientations.io_orientation(affine))
+    for array in placed:
+        array.setflags(write=False)
+    return placed
 
 
 @dataclass(frozen=True)

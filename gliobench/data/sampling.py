@@ -3,7 +3,7 @@
 Sample n depends on the seed and on n alone, so threads, restarts and devices cannot change it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -16,8 +16,10 @@ from gliobench.boxes import Array, Window
 from gliobench.data.cache import Prepared
 from gliobench.hardware import Hardware
 from gliobench.labels import MODALITIES, Convention
+from gliobench.parallel import default_jobs, map_ahead
 from gliobench.recipe import Recipe
 
+MAX_LOADER_THREADS = 4
 _ORDER_STREAM, _SAMPLE_STREAM = 0, 1
 
 
@@ -48,6 +50,10 @@ class Sampler:
     recipe: Recipe
     seed: int
     hardware: Hardware
+
+    def batches(self, steps: range) -> Iterator[list[Sample]]:
+        """Those of `steps`, read ahead."""
+        return map_ahead(self.batch, steps, min(MAX_LOADER_THREADS, max(1, default_jobs() // 2)))
 
     def batch(self, step: int) -> list[Sample]:
         """This process's share of the step's samples."""

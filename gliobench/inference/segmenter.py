@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,11 +22,19 @@ from gliobench.hardware import Hardware, memory_advice
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.tiling import covering
 from gliobench.labels import Convention
+from gliobench.memory import reusing_memory
 from gliobench.models.building import contract_of, head_of
 from gliobench.models.heads import HEADS, Head
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
-from gliobench.recipe import Recipe
+from gliobench.recipe import Post, Recipe
+
+
+class Scans:
+    """A case's voxels, read once for all the networks that see them through the same window."""
+
+    def __init__(self, case: Prepared) -> None:
+        self.case, self.through = case, cache(case.scans)
 
 
 @dataclass(frozen=True)
@@ -36,14 +45,17 @@ class Predictor:
     recipe: Recipe
     hardware: Hardware
 
-    def probabilities(self, case: Prepared) -> Tensor:
+    def raw(self, source: Scans) -> tuple[Window, Tensor]:
+        """What the network looks at, as the cache holds it."""
+        window = Window.spanning(source.case.summary.field(self.recipe.infer.field), self.recipe.data.stride)
+        return window, torch.from_numpy(source.through(window))
+
+    def probabilities(self, source: Scans) -> Tensor:
         """(1, C, D, H, W) over the brain's box, on the working grid. There is no tumour outside it."""
-        data, infer, summary = self.recipe.data, self.recipe.infer, case.summary
-        window = Window.spanning(summary.field(infer.field), data.stride)
-        raw = torch.from_numpy(case.scans(window))
+        data, infer, summary = self.recipe.data, self.recipe.infer, source.case.summary
+        window, raw = self.raw(source)
         scaling = torch.tensor(summary.scalings[data.normalise], dtype=torch.float32)
         scans = normalise(self.hardware.send(raw), self.hardware.send(scaling))
-
         self.network.eval()
         torch.backends.cudnn.benchmark = infer.tiled  # one pass has a new shape for every case
         with memory_advice("Set infer.tiled=true, with a smaller data.patch if need be."):
@@ -60,44 +72,65 @@ class Predictor:
         return head_of(self.network).probabilities(logits.contiguous().float())
 
 
-@torch.no_grad()
 def segment(members: Iterable[Predictor], case: Prepared) -> Array:
     """The tissues of `case`, on the working grid. The first member's recipe sets threshold and post-processing."""
+    return _decide(members, Scans(case)).tissues()
+
+
+@reusing_memory()
+def write_predictions(
+    members: Iterable[Predictor], wanted: Sequence[tuple[Prepared, Path]], convention: Convention
+) -> None:
+    """Write each case's label map to its path. A team shares the cases.
+
+    While the network is at work on one case, a thread reads the next and another finishes and writes the last.
+    """
+    rounds = [wanted[start : start + team.size()] for start in range(0, len(wanted), team.size())]
+    first = next(iter(members))
+
+    def read(cases: Sequence[tuple[Prepared, Path]]) -> list[Scans]:
+        own = [Scans(case) for case, _ in team.share(cases)]
+        for scans in own:
+            first.raw(scans)
+        return own
+
+    def write(done: tuple[Sequence[tuple[Prepared, Path]], list[_Decided]]) -> None:
+        paths, own = [path for _, path in done[0]], [each.encoded(convention) for each in done[1]]
+        contents = [content for part in team.gather(own) for content in part]
+        team.by_lead(lambda: list(map(write_whole, paths, contents)))
+
+    ahead = track(zip(rounds, map_ahead(read, rounds, jobs=1), strict=True), "Predicting", len(rounds))
+    for _ in map_ahead(write, ((cases, [_decide(members, each) for each in own]) for cases, own in ahead), jobs=1):
+        pass
+
+
+class _Decided(NamedTuple):
+    case: Prepared
+    inside: Array
+    """The tissues in the brain's box, before post-processing."""
+    post: Post
+
+    def tissues(self) -> Array:
+        tissues = np.zeros(self.case.summary.shape, np.uint8)
+        tissues[self.case.summary.brain.slices] = self.inside
+        postprocess(tissues, self.post)
+        return tissues
+
+    def encoded(self, convention: Convention) -> bytes:
+        geometry = self.case.summary.geometry
+        return encode_label_map(to_own_grid(self.tissues(), geometry), geometry, convention)
+
+
+@torch.no_grad()
+def _decide(members: Iterable[Predictor], scans: Scans) -> _Decided:
     sums: dict[Head, Tensor] = {}
     recipes = []
     for member in members:
-        head, vote = head_of(member.network), member.probabilities(case)
+        head, vote = head_of(member.network), member.probabilities(scans)
         sums[head] = sums[head].add_(vote) if head in sums else vote
         recipes.append(member.recipe)
     if len(sums) > 1:  # the two kinds of head meet in the nested regions
         sums = {HEADS["regions"]: reduce(torch.add, (head.as_regions(total) for head, total in sums.items()))}
     ((head, total),) = sums.items()
     inside = head.decide(total.div_(len(recipes)), recipes[0].infer.threshold)[0].cpu().numpy()
-    postprocess(inside, recipes[0].post)
-    tissues = np.zeros(case.summary.shape, np.uint8)
-    tissues[case.summary.brain.slices] = inside
-    return tissues
-
-
-def write_predictions(
-    members: Iterable[Predictor], wanted: Sequence[tuple[Prepared, Path]], convention: Convention
-) -> None:
-    """Write each case's label map to its path, while the network is at work on the next. A team shares the cases."""
-    rounds = [wanted[start : start + team.size()] for start in range(0, len(wanted), team.size())]
-
-    def write(done: tuple[Sequence[tuple[Prepared, Path]], list[tuple[Prepared, Array]]]) -> None:
-        paths, own = [path for _, path in done[0]], [_encoded(*each, convention) for each in done[1]]
-        contents = [content for part in team.gather(own) for content in part]
-        team.by_lead(lambda: list(map(write_whole, paths, contents)))
-
-    segmented = (
-        (cases, [(case, segment(members, case)) for case, _ in team.share(cases)])
-        for cases in track(rounds, "Predicting", len(rounds))
-    )
-    for _ in map_ahead(write, segmented, jobs=1):
-        pass
-
-
-def _encoded(case: Prepared, tissues: Array, convention: Convention) -> bytes:
-    geometry = case.summary.geometry
-    return encode_label_map(to_own_grid(tissues, geometry), geometry, convention)
+    return _Decided(scans.case, inside, recipes[0].post)

@@ -42,6 +42,19 @@ def head_of(network: nn.Module) -> Head:
     return HEADS[contract_of(network).head]
 
 
+def parts_of(network: nn.Module) -> list[tuple[str, nn.Module]]:
+    """Its children, with lists of modules opened."""
+    return [
+        part
+        for name, child in network.named_children()
+        for part in (
+            [(f"{name}.{index}", each) for index, each in child.named_children()]
+            if isinstance(child, nn.ModuleList)
+            else [(name, child)]
+        )
+    ]
+
+
 def rehearse(model: Model, recipe: Recipe, act: Callable[[nn.Module, torch.device], T]) -> T:
     """`act` on a new network without computing anything or, if the network needs real values, on the CPU."""
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
@@ -16,6 +17,9 @@ from gliobench.progress import track
 from gliobench.scoring.metrics import Comparison, LabelMap, Rules, compare
 from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.table import Scores
+
+MANY_PAIRS = 100
+"""From here on, starting processes costs less than threads lose by waiting for the interpreter lock."""
 
 Pair = tuple[Readable, Readable]
 """A prediction and its reference map."""
@@ -49,7 +53,9 @@ def compare_pairs(
 
     # Each thread takes a case, so the KD-tree must not start a team of threads inside each.
     keep_to_one_core = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
-    compared = map_ahead(compare_pair, pairs.values(), jobs, on_start=keep_to_one_core)
+    # An open archive cannot be handed to another process.
+    in_processes = len(pairs) >= MANY_PAIRS and all(isinstance(file, Path) for pair in pairs.values() for file in pair)
+    compared = map_ahead(compare_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
     return dict(zip(pairs, track(compared, "Scoring", len(pairs)), strict=True))
 
 

@@ -12,14 +12,16 @@ from gliobench.data.sampling import Sample
 from gliobench.hardware import Hardware, memory_advice
 from gliobench.models.building import head_of
 from gliobench.recipe import Recipe
+from gliobench.training.compilation import compiler_advice
 from gliobench.training.distribution import distributed
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer
+from gliobench.training.recomputation import recompute_parts
 from gliobench.training.thin_maps import guard_thin_maps
 
 _MEMORY_ADVICE = (
-    "With --set, raise train.pieces, which takes the same batch in parts, or lower train.batch, data.patch or "
-    "model.width.\n--dry-run measures what a recipe needs."
+    "With --set, give train.recompute=true, or raise train.pieces, which takes the same batch in parts.\n"
+    "Or lower train.batch, data.patch or model.width. --dry-run measures what a recipe needs."
 )
 
 
@@ -29,13 +31,21 @@ class Learner:
         self.network = hardware.place(network)
         if hardware.device.type == "cpu" and hardware.precision != "float32":
             guard_thin_maps(network)
+        if recipe.train.recompute:
+            recompute_parts(network)
         self._shared = distributed(network, hardware.device, may_skip_weights) if team.size() > 1 else None
+        # Only steps are compiled. Predicting calls the network itself, since its shapes vary.
+        self.is_compiled = recipe.train.compile is True
+        self._forward = (
+            torch.compile(self._shared or network, dynamic=False) if self.is_compiled else self._shared or network
+        )
         self.recipe = recipe
         self.hardware = hardware
         self.optimizer = build_optimizer(network, recipe.optimizer)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
 
     @memory_advice(_MEMORY_ADVICE)
+    @compiler_advice()
     def step(self, samples: list[Sample], rate: float) -> Tensor:
         """Learn from one batch. The loss stays on the device: reading it would stall a GPU."""
         size = len(samples) // self.recipe.train.pieces
@@ -56,7 +66,7 @@ class Learner:
     def _backward(self, samples: list[Sample]) -> Tensor:
         scans, tissues = realise(samples, self.recipe.data.patch, self.hardware)
         with self.hardware.autocast():
-            logits = (self._shared or self.network)(scans)
+            logits = self._forward(scans)
         loss = segmentation_loss(logits, tissues, head_of(self.network), self.recipe.loss) / self.recipe.train.pieces
         self.scaler.scale(loss).backward()
         return loss.detach()

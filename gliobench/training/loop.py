@@ -19,7 +19,7 @@ from gliobench.data.sampling import Sampler
 from gliobench.errors import InputError
 from gliobench.files import write_whole
 from gliobench.interruptions import deferred_signals
-from gliobench.parallel import default_jobs, map_ahead
+from gliobench.memory import reusing_memory
 from gliobench.progress import track
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
@@ -29,7 +29,6 @@ CHECKPOINTS_BY_STEP = 4  # in a run, however short; the clock adds the rest
 SECONDS_BETWEEN_CHECKPOINTS = 60
 MAX_CHECKPOINT_SHARE = 0.01
 STEPS_BETWEEN_LOGS = 20
-MAX_LOADER_THREADS = 4
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,7 @@ class Trainer:
     def train(self) -> Progress:
         """Train to the end, from the checkpoint if there is one, and leave the weights to keep in the network."""
         self._resume()
-        with closing(self.logbook), deferred_signals() as signals:
+        with closing(self.logbook), reusing_memory(), deferred_signals() as signals:
             self._take_steps(signals)
         if self.best_weights:
             self.learner.network.load_state_dict(self.best_weights)
@@ -89,7 +88,7 @@ class Trainer:
     def _take_steps(self, signals: list[int]) -> None:
         progress = self.progress
         steps = range(progress.step, progress.step if progress.stopped_early else self.steps)
-        batches = map_ahead(self.sampler.batch, steps, min(MAX_LOADER_THREADS, max(1, default_jobs() // 2)))
+        batches = self.sampler.batches(steps)
         interval = _Interval()
         self._enter_training_mode()
         for step in track(steps, "Training", self.steps, progress.step, self._status):

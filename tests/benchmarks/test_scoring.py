@@ -5,7 +5,9 @@ The peers define HD95 differently, so only their Dice is held to the expected va
 
 import csv
 from functools import partial
+from pathlib import Path
 
+import deflate
 import numpy as np
 import pytest
 import surface_distance
@@ -13,7 +15,7 @@ import torch
 from monai.metrics import compute_dice, compute_hausdorff_distance
 
 import gliobench
-from tests.support import REAL, load, needs_real_data
+from tests.support import REAL, load, needs_real_data, run_command
 
 pytestmark = needs_real_data
 REGIONS = ("wt", "tc", "et")
@@ -69,5 +71,34 @@ CONTENDERS = {
 def test_scoring(race, pairs, contender):
     table = csv.DictReader((REAL / "pairs/expected-brats2021.csv").read_text().splitlines())
     rows = [row for row in table if row["set"] == pairs]
-    dice = race(f"Scoring {pairs}", contender, lambda: CONTENDERS[contender](REAL / "pairs" / pairs), len(rows))
+    work, rounds = partial(CONTENDERS[contender], REAL / "pairs" / pairs), 5 if "gliobench" in contender else 2
+    dice = race(f"Scoring a case of {pairs}, on one core", contender, work, len(rows), rounds=rounds)
     np.testing.assert_allclose(dice, [float(row[f"dice_{region}"]) for row in rows for region in REGIONS], atol=1e-6)
+
+
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize("pairs", ["clean", "weak", "noisy"])
+def test_floor(race, pairs):
+    packed = [path.read_bytes() for path in (REAL / "pairs" / pairs).glob("*/*.gz")]
+    group = f"Scoring a case of {pairs}, on one core"
+    assert all(
+        race(
+            group, "floor: unpacking", lambda: [len(deflate.gzip_decompress(each)) for each in packed], len(packed) / 2
+        )
+    )
+
+
+@pytest.mark.parametrize("jobs", [1, None])
+def test_the_command_on_hundreds(race, jobs):
+    for side in ("predictions", "truth"):
+        Path(side).mkdir()
+        for index, file in enumerate(sorted((REAL / "pairs/clean" / side).iterdir()) * 50):
+            Path(side, f"case{index}.nii.gz").symlink_to(file)
+    printed = race(
+        "Scoring a case among 800, by the command",
+        f"gliobench, {'one core' if jobs else 'all cores'}",
+        lambda: run_command("score", "predictions", "truth", *["--jobs=1"] * bool(jobs)),
+        800,
+        rounds=2,
+    )
+    assert f"Mean Dice {np.mean(by_gliobench(REAL / 'pairs/clean')):.4f}" in printed

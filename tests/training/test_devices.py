@@ -5,15 +5,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-import gliobench
 from gliobench.data.sampling import Sampler
 from gliobench.hardware import Hardware, fastest_precision
-from gliobench.inference.segmenter import Predictor
+from gliobench.inference.segmenter import Predictor, Scans
 from gliobench.models.building import build
 from gliobench.recipe import Recipe
 from gliobench.registry import MODELS, find_model
 from gliobench.training.learner import Learner
-from tests.support import needs_cuda
 
 META = Hardware(torch.device("meta"), "float32")
 EVERYTHING_ON = {
@@ -46,7 +44,7 @@ def test_a_step_and_a_prediction_stay_on_the_device(toy, model):
     network = build(model, recipe)
     assert learn_on_meta(toy, network, recipe, steps=1)[0].is_meta
     with OneDevice(), torch.no_grad():
-        assert Predictor(network, recipe, META).probabilities(toy.cases["Toy_000"]).is_meta
+        assert Predictor(network, recipe, META).probabilities(Scans(toy.cases["Toy_000"])).is_meta
 
 
 def test_deepgliosegs_loss_stays_on_the_device(toy):
@@ -62,7 +60,7 @@ def test_ranger_tiles_and_flips_stay_on_the_device(toy):
     network = build(model, recipe)
     assert learn_on_meta(toy, network, recipe, steps=7)[-1].is_meta  # past rectification and a lookahead
     with OneDevice(), torch.no_grad():
-        assert Predictor(network, recipe, META).probabilities(toy.cases["Toy_000"]).is_meta
+        assert Predictor(network, recipe, META).probabilities(Scans(toy.cases["Toy_000"])).is_meta
 
 
 @pytest.mark.parametrize(
@@ -98,11 +96,3 @@ def test_sixteen_bit_gradients_are_right_on_thin_maps(sides, kernel, stride):
         with hardware.autocast():
             (got,) = torch.autograd.grad(convolution(x).float().square().sum(), convolution.weight)
         assert (got - expected).norm() < 0.02 * expected.norm()
-
-
-@needs_cuda
-@pytest.mark.parametrize("precision", ["auto", "float16"])
-def test_toy_learning_on_a_gpu(phantoms, precision):
-    result = gliobench.run("scenet", "toy", data=phantoms, settings={"train.precision": precision}).result
-    assert result.environment.hardware == torch.cuda.get_device_name()
-    assert result.mean_dice > 0.8

@@ -1,0 +1,43 @@
+"""Whether a run's steps go through `torch.compile`."""
+
+import math
+import os
+import shutil
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from gliobench.errors import InputError
+from gliobench.factories import explain
+from gliobench.results.record import Plan
+
+# Compiling takes minutes. At a tenth of a second for each, this many patches of 128³ take half an hour.
+LEAST_VOXELS = 20_000 * 128**3
+
+
+def repays_compiling(plan: Plan, device: torch.device) -> bool:
+    """Never on a CPU, where the compiled steps of both papers' networks are no faster, nor for an outside model."""
+    train = plan.recipe.train
+    voxels = train.total_steps(plan.cases.train) * train.batch * math.prod(plan.recipe.data.patch)
+    return device.type == "cuda" and voxels >= LEAST_VOXELS and not plan.model_digest and _has_triton(device)
+
+
+def _has_triton(device: torch.device) -> bool:
+    """It needs a GPU from Ampere on, and builds its launcher in C."""
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return (
+        bool(find_spec("triton")) and has_compiler and has_headers and torch.cuda.get_device_capability(device)[0] >= 8
+    )
+
+
+@contextmanager
+def compiler_advice() -> Iterator[None]:
+    try:
+        yield
+    except torch._dynamo.exc.TorchDynamoException as error:
+        raise InputError(f"torch.compile failed with {explain(error)}\nAdd --set train.compile=false.") from error

@@ -1,0 +1,42 @@
+"""How long the verbs that need no torch keep a person waiting."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gliobench.results.record import Record
+from gliobench.roster import training_folds
+from gliobench.scoring.table import Scores
+from tests.support import ROOT, run_command
+
+GROUP = "A whole command"
+
+
+@pytest.mark.parametrize("verb", ["--help", "list", "leaderboard", "score"])
+def test_start_up(race, scans, verb):
+    shutil.copytree(ROOT / "leaderboard", "leaderboard")
+    one_map = min(scans.glob("*/*_seg.nii.gz"))
+    assert race(GROUP, f"gliobench {verb}", lambda: run_command(verb, *[one_map] * 2 * (verb == "score")), 1, rounds=5)
+
+
+def test_importing_monai(race):
+    assert not race(GROUP, "importing MONAI", lambda: subprocess.call([sys.executable, "-c", "import monai"]), 1)
+
+
+def test_a_hundred_records_of_1251_cases(race):
+    record, rng = Record.read(min((ROOT / "leaderboard/results").glob("*toy*"))), np.random.default_rng(0)
+    counts, columns = record.cases.model_copy(update={"test": 1251}), list(record.scores)
+    for index in range(100):
+        values = rng.beta(8, 2, (1251, len(columns))).tolist()
+        rows = {
+            case: dict(zip(columns, row, strict=True))
+            for case, row in zip(training_folds("brats2021"), values, strict=True)
+        }
+        changes = {"model": f"model{index}", "cases": counts, "per_case": rows, "scores": Scores("", rows).summary}
+        record.model_copy(update=changes).write(Path(f"leaderboard/results/{index}.json"))
+    race("A leaderboard of 100 records of 1,251 cases", "gliobench", lambda: run_command("leaderboard"), 1, rounds=2)
+    assert Path("leaderboard/toy.md").read_text().count("| model") == 2 * 100

@@ -1,0 +1,85 @@
+"""From a case's five files to its entry in a cache on disk. All three must hold the same normalised voxels."""
+
+import shutil
+from pathlib import Path
+
+import deflate
+import numpy as np
+import pytest
+import torch
+from monai.data import PersistentDataset
+
+import gliobench
+from gliobench.boxes import Window
+from gliobench.data.augmentation import normalise
+from tests.benchmarks import peers
+from tests.support import link_case, run_command
+
+GROUP = "Preparing a case, on one core"
+CACHE = Path("cache")
+
+
+@pytest.fixture
+def prepare(race, scans, one_core):
+    cases = len(peers.files_of(scans))
+
+    def size(_):
+        return f"{sum(path.stat().st_size for path in CACHE.iterdir()) / cases / 1e6:.1f} MB"
+
+    return lambda contender, work, rounds=2: race(
+        GROUP, contender, work, cases, rounds=rounds, setup=lambda: shutil.rmtree(CACHE, ignore_errors=True), note=size
+    )
+
+
+def first_case(cohort):
+    case = next(iter(cohort.cases.values()))
+    raw = torch.from_numpy(case.scans(Window.spanning(case.summary.brain, 1)))
+    return normalise(raw, torch.tensor(case.summary.scalings["zscore"]))[0].numpy()
+
+
+def test_nnunet(prepare, scans, prepared):
+    prepare("nnU-Net", peers.nnunet_preparing(scans, CACHE))
+    theirs = pytest.importorskip("blosc2").open(str(CACHE / f"{next(iter(prepared.cases))}.b2nd"), mode="r")[:]
+    # It counts as brain the few voxels that are 0 in one modality, or in a hole.
+    assert np.abs(theirs - first_case(prepared)).mean() < 0.01
+
+
+def test_monai(prepare, scans, prepared):
+    def dataset():
+        return PersistentDataset(peers.files_of(scans), peers.monai_loading(), CACHE)
+
+    prepare("MONAI", lambda: sum(1 for _ in dataset()))
+    np.testing.assert_allclose(dataset()[0]["image"].permute(0, 3, 2, 1), first_case(prepared), atol=1e-4)
+
+
+def test_gliobench(prepare, scans):
+    cohort = prepare("gliobench", lambda: gliobench.prepare("custom", data=scans, cache=CACHE), rounds=5)
+    assert max(each.path.stat().st_size for each in cohort.cases.values()) <= 15e6
+
+
+@pytest.mark.usefixtures("one_core")
+def test_floor(race, scans):
+    packed = [path.read_bytes() for path in scans.glob("*/*.gz")]
+    sizes = race(
+        GROUP, "floor: unpacking", lambda: [len(deflate.gzip_decompress(each)) for each in packed], len(packed) / 5
+    )
+    assert min(sizes) > 240 * 240 * 155
+
+
+@pytest.mark.parametrize(("count", "jobs"), [(3, 1), (200, 1), (200, None)])
+def test_the_command(race, scans, count, jobs):
+    sources = sorted(scans.iterdir())
+    for index in range(count):  # copies, since the cache knows a link for its file
+        link_case(sources[index % len(sources)], Path("links"), f"case{index}")
+    shutil.copytree("links", "data")
+    # Identical scans are one patient, which preparing does not mind.
+    printed = race(
+        "Preparing a case, by the command",
+        f"gliobench, {count} cases, {'one core' if jobs else 'all cores'}",
+        lambda: run_command("prepare", "custom", *["--jobs=1"] * bool(jobs)),
+        count,
+        rounds=1,
+    )
+    assert printed.startswith(f"{count} cases")
+    for folder in ("data", CACHE):
+        shutil.rmtree(folder)
