@@ -6,46 +6,67 @@ from torch.nn import functional as F
 
 from gliobench.data.sampling import Sample
 from gliobench.hardware import Hardware
+from gliobench.labels import MODALITIES
+
+_VALUES_IN_CPU_CACHE = 2**16  # for each core
 
 
-def normalise(scans: Tensor, scaling: Tensor) -> Tensor:
-    """Raw (D, H, W, 4) to float32 (1, 4, D, H, W), channels last. Voxels that were 0 stay 0."""
+def normalise(scans: Tensor, scaling: Tensor, intensity: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """Raw (D, H, W, 4) to float32 (1, 4, D, H, W), channels last. Voxels that were 0 stay 0, but for `intensity`."""
+    out = torch.empty_like(scans, dtype=torch.float32) if out is None else out
     # Kernels vectorise along the last axis, so give them whole rows rather than four channels.
     low, high, mean, std = scaling.T.repeat(1, scans.shape[2])
-    rows = scans.flatten(2).float()
-    normalised = rows.clamp(low, high).sub_(mean).div_(std).mul_(rows.sign().abs_())
-    return normalised.view(1, *scans.shape).movedim(-1, 1)
+    factor, shift = (1, torch.zeros_like(mean)) if intensity is None else intensity.repeat(1, scans.shape[2])
+    gain, offset = factor / std, -mean * factor / std
+    raw, rows = scans.view(-1, len(mean)), out.view(-1, len(mean))
+    # A CPU takes all the steps on one slab while it is in the cache.
+    slab = -(-_VALUES_IN_CPU_CACHE * torch.get_num_threads() // len(mean)) if scans.is_cpu else len(rows)
+    for source, values in zip(raw.split(slab), rows.split(slab), strict=True):
+        in_brain = torch.ne(values.copy_(source), 0, out=torch.empty_like(values))
+        torch.addcmul(offset, values.clamp_(low, high), gain, out=values)
+        torch.addcmul(shift, values, in_brain, out=values)
+    return out[None].movedim(-1, 1)
 
 
 def realise(samples: list[Sample], patch: tuple[int, ...], hardware: Hardware) -> tuple[Tensor, Tensor]:
-    """A batch on the device: scans (B, 4, D, H, W) and tissues (B, D, H, W)."""
-    scans, tissues = zip(*(_augmented(sample, patch, hardware) for sample in samples), strict=True)
-    return torch.cat(scans).contiguous(memory_format=torch.channels_last_3d), torch.cat(tissues)
+    """A batch on the device: scans (B, 4, D, H, W), channels last, and tissues (B, D, H, W)."""
+    scans = torch.empty(len(samples), *patch, len(MODALITIES), device=hardware.device)
+    tissues = [_augment(sample, own, hardware) for sample, own in zip(samples, scans, strict=True)]
+    return scans.movedim(-1, 1), torch.stack(tissues)
 
 
-def _augmented(sample: Sample, patch: tuple[int, ...], hardware: Hardware) -> tuple[Tensor, Tensor]:
-    scans = normalise(hardware.send(sample.scans), hardware.send(sample.scaling))
-    tissues = hardware.send(sample.tissues)[None]
-    if sample.warp is not None:
-        grid = _grid(hardware.send(sample.warp), patch)
-        scans = F.grid_sample(scans, grid, mode="bilinear", align_corners=False)
-        tissues = F.grid_sample(tissues[None].float(), grid, mode="nearest", align_corners=False)[0].byte()
-    if sample.flipped_axes:
-        scans, tissues = scans.flip(sample.flipped_axes), tissues.flip(sample.flipped_axes)
-    if sample.intensity is not None:
-        factor, shift = hardware.send(sample.intensity)[..., None, None, None]
-        scans.mul_(factor).add_(shift)
+def _augment(sample: Sample, scans: Tensor, hardware: Hardware) -> Tensor:
+    """Fill `scans`, (D, H, W, 4), and return the tissues. Warping and a change of intensity commute."""
+    raw, tissues, scaling = map(hardware.send, (sample.scans, sample.tissues, sample.scaling))
+    intensity = None if sample.intensity is None else hardware.send(sample.intensity)
+    if sample.warp is None:
+        normalise(raw, scaling, intensity, out=scans)
+    else:
+        warp = warp_on_cpu if scans.is_cpu else warp_by_grid
+        tissues = warp(normalise(raw, scaling, intensity), tissues, hardware.send(sample.warp), scans)
     if sample.noise_sigma:
         generator = None if scans.is_meta else torch.Generator(scans.device).manual_seed(sample.noise_seed)
-        noise = torch.randn(scans.movedim(1, -1).shape, generator=generator, device=scans.device)
-        scans.add_(noise.movedim(-1, 1), alpha=sample.noise_sigma)
+        scans.add_(torch.randn(scans.shape, generator=generator, device=scans.device), alpha=sample.noise_sigma)
     if sample.dropped_modality is not None:
-        scans[:, sample.dropped_modality].zero_()
-    return scans, tissues
+        scans[..., sample.dropped_modality].zero_()
+    return tissues
 
 
-def _grid(warp: Tensor, patch: tuple[int, ...]) -> Tensor:
-    """As `F.affine_grid`, but by one broadcast sum in place of a matrix product for every voxel."""
-    z, y, x = ((torch.arange(side, device=warp.device) * 2 + 1) / side - 1 for side in patch)
+def warp_by_grid(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -> Tensor:
+    """Fill `scans` from `window` trilinearly, and return the nearest `tissues`."""
+    # As `F.affine_grid`, but by one broadcast sum in place of a matrix product for every voxel.
+    z, y, x = ((torch.arange(side, device=warp.device) * 2 + 1) / side - 1 for side in scans.shape[:3])
     rows = z[:, None, None] * warp[:, 2] + y[:, None] * warp[:, 1]
-    return (rows.repeat(1, 1, len(x)) + (x[:, None] * warp[:, 0]).flatten()).view(1, *patch, 3)
+    grid = (rows.repeat(1, 1, len(x)) + (x[:, None] * warp[:, 0]).flatten()).view(1, *scans.shape[:3], 3)
+    scans.copy_(F.grid_sample(window, grid, mode="bilinear", align_corners=False)[0].movedim(0, -1))
+    return F.grid_sample(tissues[None, None].float(), grid, mode="nearest", align_corners=False)[0, 0].byte()
+
+
+def warp_on_cpu(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -> Tensor:
+    """The same, several times as fast as torch's `grid_sample` is there."""
+    from gliobench.data.trilinear import resample  # numba takes a second to start
+
+    in_voxels = warp.double().flip(0, 1) * torch.tensor(tissues.shape)[:, None] / torch.tensor(scans.shape[:3])
+    nearest = torch.empty(scans.shape[:3], dtype=torch.uint8)
+    resample(*(each.numpy() for each in (window[0].movedim(0, -1), tissues, in_voxels.contiguous(), scans, nearest)))
+    return nearest

@@ -60,7 +60,7 @@ class Prepared:
     path: Path
     summary: Summary
 
-    def scans(self, window: Window) -> Array:
+    def scans(self, window: Window, flipped_axes: tuple[int, ...] = ()) -> Array:
         """(D, H, W, 4) raw intensities, zero outside the brain."""
         brain = self.summary.brain
         (planes, *into), (depths, *out_of) = window.overlap(brain)
@@ -68,7 +68,7 @@ class Prepared:
             stored, starts = file.get_slice("voxels"), file.get_tensor("plane_starts").tolist()
             masks = np.unpackbits(file.get_tensor("mask")[depths], axis=-1, count=brain.shape[-1]).view(bool)
             scans = np.zeros((*window.shape, len(MODALITIES)), stored[:1].dtype)
-            whole_voxels = _as_units(scans)
+            whole_voxels = np.flip(_as_units(scans), flipped_axes)
             for target, depth, mask in zip(whole_voxels[planes], range(brain.shape[0])[depths], masks, strict=True):
                 if starts[depth] < starts[depth + 1]:
                     plane = np.zeros(mask.shape, whole_voxels.dtype)

@@ -36,6 +36,7 @@ class Sample:
     warp: Tensor | None
     """(3, 3): takes the patch's coordinates to the window's, each from -1 to 1, in (x, y, z) order."""
     flipped_axes: tuple[int, ...]
+    """Those along which the window has been flipped already."""
     intensity: Tensor | None
     """(2, 4): each modality's factor, then its shift."""
     noise_sigma: float
@@ -74,19 +75,22 @@ class Sampler:
             matrix = self._draw_warp(rng)
             if not np.array_equal(matrix, np.eye(3)):
                 window, warp = _widen(window, matrix)
-        tissues = np.zeros(window.shape, np.uint8)
-        into, out_of = window.overlap(case.summary.tumour)
-        tissues[into] = np.array(self.convention.tissues, np.uint8)[tumour[out_of]]
 
         spread = rng.uniform(-1, 1, (2, len(MODALITIES)))
         intensity = np.array([1 + augment.intensity.scale * spread[0], augment.intensity.shift * spread[1]])
         dropped = int(rng.integers(len(MODALITIES)))
+        # Flips cost nothing while the window is being read. A warp is mirrored with it.
+        flipped_axes = tuple(axis for axis in (-3, -2, -1) if rng.random() < augment.flip.p)
+        signs = np.array([-1 if axis in flipped_axes else 1 for axis in (-1, -2, -3)])
+        tissues = np.zeros(window.shape, np.uint8)
+        into, out_of = window.overlap(case.summary.tumour)
+        np.flip(tissues, flipped_axes)[into] = np.array(self.convention.tissues, np.uint8)[tumour[out_of]]
         return Sample(
-            scans=self._staged(case.scans(window)),
+            scans=self._staged(case.scans(window, flipped_axes)),
             tissues=self._staged(tissues),
             scaling=self._staged(np.array(case.summary.scalings[data.normalise], np.float32)),
-            warp=None if warp is None else self._staged(warp.astype(np.float32)),
-            flipped_axes=tuple(axis for axis in (-3, -2, -1) if rng.random() < augment.flip.p),
+            warp=None if warp is None else self._staged((signs[:, None] * warp * signs).astype(np.float32)),
+            flipped_axes=flipped_axes,
             intensity=self._staged(intensity.astype(np.float32)) if rng.random() < augment.intensity.p else None,
             noise_sigma=augment.noise.sigma if rng.random() < augment.noise.p else 0.0,
             dropped_modality=dropped if rng.random() < augment.drop_modality.p else None,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
@@ -52,11 +52,17 @@ def compare_pairs(
         return Compared(comparison, (signed_convention(prediction), signed_convention(truth)))
 
     # Each thread takes a case, so the KD-tree must not start a team of threads inside each.
-    keep_to_one_core = partial(ThreadpoolController().select(user_api="openmp").limit, limits=1)
+    keep_to_one_core = partial(_openmp().limit, limits=1)
     # An open archive cannot be handed to another process.
     in_processes = len(pairs) >= MANY_PAIRS and all(isinstance(file, Path) for pair in pairs.values() for file in pair)
     compared = map_ahead(compare_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
     return dict(zip(pairs, track(compared, "Scoring", len(pairs)), strict=True))
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    """Finding the loaded libraries takes as long as scoring a case."""
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def scores_of(compared: Mapping[str, Compared], protocol: Protocol) -> Scores:

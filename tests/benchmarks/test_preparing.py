@@ -40,8 +40,11 @@ def first_case(cohort):
 def test_nnunet(prepare, scans, prepared):
     prepare("nnU-Net", peers.nnunet_preparing(scans, CACHE))
     theirs = pytest.importorskip("blosc2").open(str(CACHE / f"{next(iter(prepared.cases))}.b2nd"), mode="r")[:]
-    # It counts as brain the few voxels that are 0 in one modality, or in a hole.
-    assert np.abs(theirs - first_case(prepared)).mean() < 0.01
+    # It also counts as brain the voxels that are 0 in just one modality, which moves its mean and deviation a little.
+    ours = first_case(prepared)
+    assert all(
+        np.corrcoef(own[own != 0], other[own != 0])[0, 1] > 0.99999 for own, other in zip(ours, theirs, strict=True)
+    )
 
 
 def test_monai(prepare, scans, prepared):

@@ -6,7 +6,7 @@ import torch
 from scipy import ndimage
 
 from gliobench.boxes import Window
-from gliobench.data.augmentation import normalise, realise
+from gliobench.data.augmentation import normalise, realise, warp_by_grid, warp_on_cpu
 from gliobench.data.sampling import Sampler
 from gliobench.hardware import Hardware
 from gliobench.recipe import Recipe
@@ -87,6 +87,27 @@ def test_a_warp_is_scipys_rotation_and_zoom(toy):
         # NaN beyond the window, so that one that is too small fails.
         expected = ndimage.affine_transform(flair, matrix, offset, tuple(sides), order=1, cval=np.nan)
         np.testing.assert_allclose(patch(source, sample)[0][3], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("augment", [{}, {"warp": {"p": 1, "degrees": 30, "zoom": 0.2}}])
+def test_a_flip_mirrors_the_finished_patch(toy, augment):
+    plain, flipping = (sampler(toy, augment=augment | {"flip": {"p": p}}) for p in (0, 0.5))
+    for n in range(8):
+        sample = flipping.sample(n)
+        for flipped, unflipped in zip(patch(flipping, sample), patch(plain, plain.sample(n)), strict=True):
+            torch.testing.assert_close(flipped, unflipped.flip(sample.flipped_axes))
+
+
+def test_the_cpus_warp_is_grid_samples(toy):
+    source = sampler(toy, augment={"warp": {"p": 1, "degrees": 180, "zoom": 0.5}}, tumour_share=1)
+    for sample in map(source.sample, range(6)):
+        scans = torch.empty(2, *source.recipe.data.patch, 4)
+        fast, plain = (
+            warp(normalise(sample.scans, sample.scaling), sample.tissues, sample.warp, out)
+            for warp, out in zip((warp_on_cpu, warp_by_grid), scans, strict=True)
+        )
+        torch.testing.assert_close(*scans, atol=1e-4, rtol=0)
+        assert (fast != plain).sum() <= 2 < plain.count_nonzero()  # a voxel halfway between two may go either way
 
 
 def test_intensity_noise_and_dropping(toy):
