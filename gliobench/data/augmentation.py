@@ -8,7 +8,7 @@ from gliobench.data.sampling import Sample
 from gliobench.hardware import Hardware
 from gliobench.labels import MODALITIES
 
-_VALUES_IN_CPU_CACHE = 2**16  # for each core
+_VALUES_IN_CPU_CACHE = 2**17  # for each core
 
 
 def normalise(scans: Tensor, scaling: Tensor, intensity: Tensor | None = None, out: Tensor | None = None) -> Tensor:

@@ -1,11 +1,11 @@
 """Percentiles of the distances between surfaces, exactly, without a distance transform.
 
 A percentile is one entry of a sorted list, so a distance is computed only where bounds cannot place it to
-one side of that entry. A surface is a sorted array of flat indices into a grid with an empty border.
+one side of that entry. A surface is a sorted array of flat indices into a grid with an empty `BORDER`.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from pykdtree.kdtree import KDTree
 
 from gliobench.boxes import Array
 
+BORDER = 2
+_NEIGHBOURS = np.indices((2 * BORDER + 1,) * 3).reshape(3, -1).T - BORDER
 # Neighbouring points share one search in cells of these sides, before the rest are searched one by one.
 _CELL_SIDES = (8, 3)
 _FEW_POINTS = 1500
@@ -26,20 +28,20 @@ class Grid:
         self.shape, self.spacing_mm = shape, spacing_mm
         self.strides = np.array([shape[1] * shape[2], shape[2], 1])
         self.step_mm = float(spacing_mm.min())
-        """No distance but 0 is shorter."""
-        self._marks = np.zeros(math.prod(shape), np.uint8)
+        self._marks = np.zeros(math.prod(shape), bool)
 
-    def nearness(self, points: Array, surface: Array) -> Array:
-        """For each point: 2 on `surface`, 1 exactly one smallest step from it, 0 further away."""
-        self._marks[surface] = 2
-        nearness = self._marks[points]
-        apart = np.flatnonzero(nearness == 0)
-        around, beside = points[apart], np.zeros(len(apart), np.uint8)
-        for stride in self.strides[self.spacing_mm == self.step_mm]:
-            beside |= self._marks[around + stride] | self._marks[around - stride]
-        nearness[apart] = beside >> 1
-        self._marks[surface] = 0
-        return nearness
+    def shells(self) -> Iterator[tuple[float, Array]]:
+        """Every distance from 0 to `BORDER` of the smallest steps, with the flat offsets that are that far."""
+        lengths = np.linalg.norm(_NEIGHBOURS * self.spacing_mm, axis=1)
+        for length in np.unique(lengths[lengths <= BORDER * self.step_mm]).tolist():
+            yield length, _NEIGHBOURS[lengths == length] @ self.strides
+
+    def touches(self, points: Array, offsets: Array, surface: Array) -> Array:
+        """For each point, whether one of `offsets` leads from it to `surface`."""
+        self._marks[surface] = True
+        touching = np.asarray(self._marks.take(offsets[:, None] + points).any(0))
+        self._marks[surface] = False
+        return touching
 
     def coordinates(self, points: Array) -> Array:
         """(3, n)."""
@@ -72,10 +74,14 @@ class Surface:
 
     def weight_within(self, other: "Surface", tolerance_mm: float) -> float:
         """The weight of the points that are no further than `tolerance_mm` from `other`."""
-        nearness = self.grid.nearness(self.points, other.points)
-        within = nearness >= (1 if tolerance_mm >= self.grid.step_mm else 2)
-        if tolerance_mm > self.grid.step_mm and (far := np.flatnonzero(nearness == 0)).size:
-            within[far] = other.distances(self.grid.coordinates(self.points[far])) <= tolerance_mm
+        within = np.zeros(len(self.points), bool)
+        for length, offsets in self.grid.shells():
+            if length > tolerance_mm:
+                break
+            within[~within] = self.grid.touches(self.points[~within], offsets, other.points)
+        else:
+            if not within.all():
+                within[~within] = other.distances(self.grid.coordinates(self.points[~within])) <= tolerance_mm
         return float(self.weights[within].sum())
 
     def bounds(self, coordinates: Array, side: int) -> tuple[Array, Array]:
@@ -106,21 +112,22 @@ def distances_at(directions: Sequence[tuple[Surface, Surface]], weights: Sequenc
     """Sort all distances from each first surface to its second, and give the one at which the points'
     cumulative weight reaches each of `weights`, which are in rising order.
     """
-    grid = directions[0][0].grid
-    nearness = [grid.nearness(source.points, target.points) for source, target in directions]
-    _, one_step, zero = np.sum(
-        [np.bincount(each, source.weights, 3) for each, (source, _) in zip(nearness, directions, strict=True)], axis=0
-    )
-    # Sorted, the list is zeros, then single steps, then the distances that need a search.
-    found = [0.0 if weight <= zero else grid.step_mm for weight in weights if weight <= zero + one_step]
-    if len(found) == len(weights):
-        return found
-    far = [np.flatnonzero(each == 0) for each in nearness]
-    searches = [
-        _Search(grid.coordinates(source.points[chosen]), source.weights[chosen], target)
-        for chosen, (source, target) in zip(far, directions, strict=True)
-    ]
-    return found + _search(searches, np.array(weights[len(found) :]) - zero - one_step, grid.step_mm / _BINS_PER_STEP)
+    grid, found, reached = directions[0][0].grid, list[float](), 0.0
+    left = [(source.points, source.weights, target) for source, target in directions]
+    # Short distances are looked up, shell by shell, while the answer seems near.
+    for length, offsets in grid.shells():
+        hits = [grid.touches(points, offsets, target.points) for points, _, target in left]
+        gained = sum(float(own[hit].sum()) for (_, own, _), hit in zip(left, hits, strict=True))
+        reached += gained
+        found += [length for weight in weights[len(found) :] if weight <= reached]
+        if len(found) == len(weights):
+            return found
+        rest = (np.flatnonzero(~hit) for hit in hits)
+        left = [(points[kept], own[kept], target) for (points, own, target), kept in zip(left, rest, strict=True)]
+        if length and weights[-1] - reached > 2 * gained:
+            break
+    searches = [_Search(grid.coordinates(points), own, target) for points, own, target in left]
+    return found + _search(searches, np.array(weights[len(found) :]) - reached, grid.step_mm / _BINS_PER_STEP)
 
 
 def _search(searches: list[_Search], wanted: Array, bin_mm: float) -> list[float]:

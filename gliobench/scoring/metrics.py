@@ -10,10 +10,10 @@ from gliobench.boxes import Array, bounding_box
 from gliobench.data.labelmaps import whole_labels
 from gliobench.errors import InputError
 from gliobench.labels import HIGHEST_LABEL, REGIONS, Convention
-from gliobench.scoring.distances import Grid
+from gliobench.scoring.distances import BORDER, Grid
 from gliobench.scoring.lesions import Lesions
 from gliobench.scoring.protocols import Protocol
-from gliobench.scoring.surfaces import BORDER, ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
+from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
 from gliobench.scoring.table import Row
 
 _VALUES = HIGHEST_LABEL + 1

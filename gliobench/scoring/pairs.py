@@ -12,6 +12,7 @@ from gliobench.archives import Readable
 from gliobench.data.labelmaps import signed_convention
 from gliobench.data.nifti import aligned, read_volume
 from gliobench.labels import Convention
+from gliobench.memory import reusing_memory
 from gliobench.parallel import map_ahead
 from gliobench.progress import track
 from gliobench.scoring.metrics import Comparison, LabelMap, Rules, compare
@@ -32,6 +33,7 @@ class Compared:
     """The convention of each of the two files, if gliobench wrote it."""
 
 
+@reusing_memory()
 def compare_pairs(
     pairs: Mapping[str, Pair],
     conventions: tuple[Convention, Convention],

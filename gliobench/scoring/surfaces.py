@@ -14,7 +14,6 @@ import numpy as np
 from gliobench.boxes import Array
 from gliobench.scoring.distances import Grid, Surface, distances_at
 
-BORDER = 2
 SHARE = 0.95
 
 

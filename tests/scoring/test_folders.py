@@ -157,3 +157,15 @@ def test_case_names_stay_text_in_a_spreadsheet():
     scores = Scores("brats2021", {"=1+1": row, "'quoted": row, 'a,"b': row})
     assert "\n'=1+1," in scores.to_csv()
     assert read_rows(scores.to_csv()) == scores.cases
+
+
+def test_processes_give_what_threads_do_and_pass_on_a_bad_file(phantoms, monkeypatch):
+    for path in sorted(phantoms.glob("*/*_seg.nii.gz"))[:8]:
+        save(Path("maps", path.name), np.roll(load(path), 2, axis=0), nib.load(path).affine)
+    by_threads = gliobench.score("maps", phantoms, partial=True, jobs=2)
+    monkeypatch.setattr("gliobench.scoring.pairs.MANY_PAIRS", 8)
+    monkeypatch.setattr("gliobench.parallel.ThreadPoolExecutor", None)
+    assert gliobench.score("maps", phantoms, partial=True, jobs=2) == by_threads
+    Path("maps/Toy_003_seg.nii.gz").write_bytes(b"no map")
+    with pytest.raises(InputError, match=r"Toy_003_seg\.nii\.gz is truncated"):
+        gliobench.score("maps", phantoms, partial=True, jobs=2)
