@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from gliobench import team
 from gliobench.errors import InputError, counted
+from gliobench.layout import channels_last
 from gliobench.parallel import launch
 from gliobench.recipe import Precision
 
@@ -25,8 +26,7 @@ class Hardware:
     precision: Precision
 
     def place(self, network: M) -> M:
-        """Move `network` here, channels last: the layout that tensor cores and oneDNN compute in."""
-        network.to(self.device, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        channels_last(network.to(self.device))
         return network
 
     def send(self, tensor: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from gliobench import layout
 from gliobench.models import layers, scenet
 
 
@@ -38,5 +39,6 @@ def plainly(network):
     """A copy with the same weights, in torch's default layout."""
     copy = deepcopy(network).to(memory_format=torch.contiguous_format)
     for module in copy.modules():
-        module.__class__ = _PLAIN.get(type(module), type(module))
+        kind = type(module)
+        module.__class__ = kind.__base__ if kind.__module__ == layout.__name__ else _PLAIN.get(kind, kind)
     return copy

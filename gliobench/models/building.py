@@ -1,6 +1,6 @@
 """Making a model's network, and holding it to its contract before any data is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import torch
@@ -42,17 +42,13 @@ def head_of(network: nn.Module) -> Head:
     return HEADS[contract_of(network).head]
 
 
-def parts_of(network: nn.Module) -> list[tuple[str, nn.Module]]:
-    """Its children, with lists of modules opened."""
-    return [
-        part
-        for name, child in network.named_children()
-        for part in (
-            [(f"{name}.{index}", each) for index, each in child.named_children()]
-            if isinstance(child, nn.ModuleList)
-            else [(name, child)]
-        )
-    ]
+def parts_of(network: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Its children by name, with lists of modules opened."""
+    for name, child in network.named_children():
+        if isinstance(child, nn.ModuleList):
+            yield from parts_of(child, f"{prefix}{name}.")
+        else:
+            yield prefix + name, child
 
 
 def rehearse(model: Model, recipe: Recipe, act: Callable[[nn.Module, torch.device], T]) -> T:

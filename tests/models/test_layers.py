@@ -4,13 +4,7 @@ from torch.nn import functional as F
 
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import EvoNorm, interleave
-
-
-def plain_evonorm(x, norm):
-    gain, bias, slope = (each.view(1, -1, 1, 1, 1) for each in (norm.gain, norm.bias, norm.slope))
-    grouped = x.reshape(len(x), 8, -1)
-    std = (grouped.var(2, correction=0, keepdim=True) + 1e-5).sqrt().expand_as(grouped).reshape(x.shape)
-    return gain * x * torch.sigmoid(slope * x) / std + bias
+from tests import plain as plain_networks
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
@@ -22,7 +16,7 @@ def test_evonorm_and_its_gradients_match_the_formula(dtype, tolerance, layout):
         parameter.data.normal_()
     x = (2 * torch.randn(2, 24, 5, 6, 7) + 1).to(dtype, memory_format=layout).requires_grad_()
     upstream = (torch.randn(x.shape) + 0.3 * x.detach()).to(dtype)
-    fast, plain = norm(x), plain_evonorm(x.double(), norm)
+    fast, plain = norm(x), plain_networks.EvoNorm.forward(norm, x.double())
     inputs = (x, *norm.parameters())
     ours = (fast, *torch.autograd.grad(fast, inputs, upstream))
     theirs = (plain, *torch.autograd.grad(plain, inputs, upstream.double()))

@@ -1,0 +1,130 @@
+"""Every way of going faster or saving memory, against the plain way."""
+
+import os
+import platform
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import gliobench
+from gliobench import InputError, runner
+from gliobench.data.sampling import Sampler
+from gliobench.experiment import Experiment
+from gliobench.hardware import Hardware
+from gliobench.memory import reusing_memory
+from gliobench.registry import MODELS
+from gliobench.training import compilation
+from gliobench.training.learner import Learner
+from tests.plain import plainly
+from tests.support import BRIEF
+
+CPU = Hardware(torch.device("cpu"), "float32")
+
+
+def gradients(network, scans):
+    torch.manual_seed(0)
+    logits = network(scans)
+    logits.sin().sum().backward()
+    flat = [each.grad.flatten() for each in network.parameters() if each.grad is not None]
+    return logits.detach(), torch.cat(flat), torch.cat([each.flatten() for each in network.state_dict().values()])
+
+
+@pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet", "mednext", "attention-unet"])
+def test_a_network_in_its_fast_layout_is_the_plain_one(model):
+    network = Experiment.of(model, "toy", None, None, seed=0).network().double()
+    plain, scans = plainly(network), torch.randn(2, 4, 16, 16, 16, dtype=torch.float64)
+    fast = gradients(CPU.place(network), scans.contiguous(memory_format=torch.channels_last_3d))
+    assert list(map(type, plain.modules())) != list(map(type, network.modules()))
+    for got, expected in zip(fast, gradients(plain, scans), strict=True):
+        assert (got - expected).norm() < 1e-8 * expected.norm()
+
+
+@pytest.mark.parametrize("norm", [nn.InstanceNorm3d(4, affine=True), nn.GroupNorm(4, 4), nn.BatchNorm3d(4)], ids=str)
+def test_norms_keep_the_layout_both_ways(norm):
+    x = torch.randn(2, 4, 5, 6, 7).contiguous(memory_format=torch.channels_last_3d).requires_grad_()
+    y = CPU.place(norm)(x)
+    assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in (y, *torch.autograd.grad(y, x, y)))
+
+
+def learn(toy, model, settings):
+    """The loss and the weights after a step, and the bytes that were kept for its backward pass."""
+    experiment = Experiment.of(model, "toy", None, settings, seed=0)
+    recipe, kept = experiment.recipe.recipe, {}
+    learner = Learner(experiment.network(), recipe, CPU)
+    learner.optimizer = torch.optim.SGD(learner.network.parameters())
+    samples = Sampler(list(toy.cases.values()), toy.convention, recipe, 0, CPU).batch(0)
+
+    def note(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        loss = learner.step(samples, 0.1).item()
+    return loss, torch.cat([each.flatten() for each in learner.network.state_dict().values()]), sum(kept.values())
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_recomputing_keeps_less_and_changes_nothing(toy, model):
+    dropout = {"model.dropout": 0.2} if model == "deepglioseg" else {}
+    plain, recomputed = (learn(toy, model, dropout | {"train.recompute": each}) for each in (False, True))
+    assert recomputed[0] == plain[0]
+    torch.testing.assert_close(recomputed[1], plain[1], atol=1e-6, rtol=0)
+    assert recomputed[2] < 0.7 * plain[2]
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "settings"),
+    [
+        ("scenet", "aot_eager", {"model.levels": 2}),
+        pytest.param("deepglioseg", "aot_eager", {"train.recompute": True}, marks=pytest.mark.slow),
+        pytest.param("scenet", "inductor", {"model.levels": 2}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_compiled_step_is_one_graph_and_the_plain_step(toy, monkeypatch, model, backend, settings):
+    real, graphs = torch.compile, torch._dynamo.utils.counters["stats"]
+    monkeypatch.setattr(torch, "compile", lambda *each, **more: real(*each, **more, backend=backend, fullgraph=True))
+    before = graphs["unique_graphs"]
+    plain, compiled = (learn(toy, model, settings | {"train.compile": each}) for each in (False, True))
+    assert graphs["unique_graphs"] == before + 1
+    assert compiled[0] == pytest.approx(plain[0], rel=1e-5)
+    torch.testing.assert_close(compiled[1], plain[1], atol=1e-4, rtol=0)
+
+
+def test_auto_compiles_only_a_long_run_of_our_own_network_on_a_gpu(brief_run, monkeypatch):
+    monkeypatch.setattr(compilation, "_has_triton", lambda _: True)
+    long = brief_run.result.model_copy(update={"recipe": MODELS["scenet"].recipe("common").recipe})
+    outside = long.model_copy(update={"model_digest": "0"})
+    asked = [(long, "cuda"), (long, "cpu"), (brief_run.result, "cuda"), (outside, "cuda")]
+    assert [compilation.repays_compiling(plan, torch.device(device)) for plan, device in asked] == [True, *[False] * 3]
+
+
+def test_compiling_is_decided_once_and_its_failure_names_the_way_out(cohort, monkeypatch):
+    def no_compiler(*_):
+        raise FileNotFoundError("g++")
+
+    monkeypatch.setattr(torch, "compile", lambda *_, real=torch.compile, **__: real(torch.sin, backend=no_compiler))
+    for repays in (True, False):
+        monkeypatch.setattr(runner, "repays_compiling", lambda *_, repays=repays: repays)
+        with pytest.raises(InputError, match=r"train\.compile=false"):
+            gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=BRIEF | {"train.compile": "auto"})
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+def test_freed_memory_is_kept_and_then_given_back():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    def faults_in_filling(size):
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        np.ones(size, np.uint8)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    with reusing_memory():
+        first, second = faults_in_filling(2**28), faults_in_filling(2**28)
+        kept = resident()
+    assert second < first / 10
+    assert resident() < kept - 2**27
