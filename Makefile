@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/installed
+DEVICE ?= cuda
+# With BIN given, nothing is installed.
+INSTALLED := $(if $(filter .venv/bin,$(BIN)),.venv/installed)
 
-.PHONY: install demo lint test test-all bench
+.PHONY: install demo lint test test-all bench gpu-check
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
@@ -26,4 +28,9 @@ test-all: $(INSTALLED)
 	$(BIN)/pytest -m ""
 
 bench: $(INSTALLED)
+	$(if $(INSTALLED),$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]")
 	$(BIN)/pytest tests/benchmarks
+
+gpu-check: $(INSTALLED)
+	$(BIN)/pytest -m gpu --device $(DEVICE) --figures gpu-figures.txt \
+		tests/test_gpu.py tests/training/test_distributed.py tests/benchmarks

@@ -1,14 +1,23 @@
 """The manual against the product."""
 
 import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+from torch.distributed.run import parse_args
 
-from gliobench.cli import VERBS
+from gliobench.cli import VERBS, main
+from gliobench.data.phantoms import phantom_ids
+from gliobench.portal.editions import PORTALS
 from gliobench.recipe import Recipe
-from gliobench.registry import MODELS
-from gliobench.schema import flatten
-from tests.support import ROOT
+from gliobench.registry import MODELS, Model
+from gliobench.roster import training_folds
+from gliobench.schema import flatten, nest
+from tests.support import MODALITIES, ROOT, link_case, load, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -32,3 +41,62 @@ def test_every_verb_and_model_is_listed():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.fixture
+def readers_files(phantoms, monkeypatch):
+    """What the pages take a reader to have, from phantoms. Every recipe is `toy`, for two steps."""
+    for edition in ("brats2020", "brats2021"):
+        by_fold = {fold: case for case, fold in training_folds(edition).items()}
+        for source, case in zip(phantom_ids(5), by_fold.values(), strict=True):
+            link_case(phantoms / source, Path("data"), case)
+    volumes = {
+        kind: np.pad(load(phantoms / f"Toy_000/Toy_000_{kind}.nii.gz"), [(96, 96), (92, 92), (55, 56)])
+        for kind in (*MODALITIES, "seg")
+    }
+    for modality, suffix in zip(MODALITIES, ("t1n", "t1c", "t2w", "t2f"), strict=True):
+        save(Path(f"validation/{PORTALS['brats2023'].cases[0]}-{suffix}.nii.gz"), volumes[modality])
+    labels, case = volumes["seg"], PORTALS["brats2021"].cases[0]
+    save(Path(f"theirs/{case}.nii.gz"), np.array([0, 2, 1, 0, 3], "uint8")[labels])
+    for folder in ("predictions", "truth"):
+        save(Path(folder, "one.nii.gz"), labels)
+    Path("all_scores.csv").write_text(f"scan_id,Dice_ET,Dice_TC,Dice_WT\n{case},0.8,0.9,0.9\n")
+
+    def short_recipes(model, real=Model.recipe_tables):
+        toy = nest(flatten(real(model)["toy"]) | {"train.steps": 2, "train.validations": 0})
+        return dict.fromkeys(real(model), toy)
+
+    monkeypatch.setattr(Model, "recipe_tables", short_recipes)
+    monkeypatch.setattr("gliobench.forecast.TIMING_SECONDS", 0)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return {"prediction": labels, "truth": labels}
+
+
+def follow(words):
+    """The data is partial, and what other tests run in other processes is only planned or parsed here."""
+    match words:
+        case ["gliobench", verb, *rest]:
+            takes_data = verb == "import" or any(word.startswith(("brats", "scenet", "deepglioseg")) for word in rest)
+            main([verb, *rest, *["--partial"] * takes_data, *["--dry-run"] * (verb == "sweep" and "--dry-run" not in rest)])
+        case ["torchrun", *rest]:
+            launch = parse_args(rest)
+            assert launch.module
+            follow([launch.training_script, *launch.training_script_args])
+        case ["make", *rest]:
+            subprocess.run(["make", "--dry-run", "-C", ROOT, *rest], check=True, capture_output=True)
+        case _:
+            assert words == [".", ".venv/bin/activate"]
+
+
+def test_every_command_and_program_runs(readers_files):
+    pages = sorted(PAGES, key=lambda page: page.name != "running.md")  # the others use its runs
+    blocks = [block for page in pages for block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)]
+    for language, text in blocks:
+        if named := re.match(r"# (\w+\.(py|toml))", text):
+            Path(named[1]).write_text(text)
+        elif language == "python":
+            exec(text, dict(readers_files))
+        elif language == "sh":
+            for line in text.splitlines():
+                follow(shlex.split(line, comments=True))
+    assert all(Path(made).exists() for made in ("upload.zip", "comparison.tex", "table3.tex", "leaderboard/toy.md"))

@@ -1,8 +1,11 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 from tests.support import ROOT
@@ -34,3 +37,13 @@ def test_the_wheel_holds_every_file_under_one_name_and_runs():
     )
     assert str(Path("installed", "gliobench", "tasks")) in listed
     assert all(name in listed for name in ("unet3d", "brats2021", "1251", "quick"))
+
+
+def test_imports_point_one_way():
+    """Between the top-level modules and subpackages. The package's own exports are imported on first use."""
+    imports = defaultdict(set)
+    for file in (ROOT / "gliobench").rglob("*.py"):
+        own = file.relative_to(ROOT / "gliobench").parts[0].removesuffix(".py")
+        imports[own] |= set(re.findall(r"^from gliobench(?:\.| import )(\w+)", file.read_text(), re.MULTILINE)) - {own}
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("labels") < order.index("data") < order.index("training") < order.index("runner")
