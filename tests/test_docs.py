@@ -77,7 +77,14 @@ def follow(words):
     match words:
         case ["gliobench", verb, *rest]:
             takes_data = verb == "import" or any(word.startswith(("brats", "scenet", "deepglioseg")) for word in rest)
-            main([verb, *rest, *["--partial"] * takes_data, *["--dry-run"] * (verb == "sweep" and "--dry-run" not in rest)])
+            main(
+                [
+                    verb,
+                    *rest,
+                    *["--partial"] * takes_data,
+                    *["--dry-run"] * (verb == "sweep" and "--dry-run" not in rest),
+                ]
+            )
         case ["torchrun", *rest]:
             launch = parse_args(rest)
             assert launch.module
