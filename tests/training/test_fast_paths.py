@@ -1,11 +1,5 @@
 """Every way of going faster or saving memory, against the plain way."""
 
-import os
-import platform
-import resource
-from pathlib import Path
-
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -15,7 +9,6 @@ from gliobench import InputError, runner
 from gliobench.data.sampling import Sampler
 from gliobench.experiment import Experiment
 from gliobench.hardware import Hardware
-from gliobench.memory import reusing_memory
 from gliobench.registry import MODELS
 from gliobench.training import compilation
 from gliobench.training.learner import Learner
@@ -111,20 +104,3 @@ def test_compiling_is_decided_once_and_its_failure_names_the_way_out(cohort, mon
         monkeypatch.setattr(runner, "repays_compiling", lambda *_, repays=repays: repays)
         with pytest.raises(InputError, match=r"train\.compile=false"):
             gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=BRIEF | {"train.compile": "auto"})
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
-def test_freed_memory_is_kept_and_then_given_back():
-    def resident():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-    def faults_in_filling(size):
-        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-        np.ones(size, np.uint8)
-        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
-
-    with reusing_memory():
-        first, second = faults_in_filling(2**28), faults_in_filling(2**28)
-        kept = resident()
-    assert second < first / 10
-    assert resident() < kept - 2**27

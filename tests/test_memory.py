@@ -1,0 +1,31 @@
+import json
+import platform
+import subprocess
+import sys
+
+import pytest
+
+# In a process of its own: once an allocation has failed, as in other tests, glibc moves the thread to another heap.
+PROGRAM = """
+import os, resource
+from gliobench.memory import reusing_memory
+
+def resident():
+    return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+def page_faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    b"x" * 2**28
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+with reusing_memory():
+    figures = [page_faults(), page_faults(), resident()]
+print([*figures, resident()])
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+def test_freed_memory_is_kept_and_then_given_back():
+    first, second, kept, left = json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM]))
+    assert second < first / 10
+    assert left < kept - 2**27
