@@ -10,12 +10,13 @@ from gliobench.data.cohort import Cohort
 from gliobench.data.sampling import Sampler
 from gliobench.data.splits import Split
 from gliobench.inference.segmenter import Predictor, segment
-from gliobench.memory import reusing_memory
+from gliobench.memory import with_memory_reused
 from gliobench.results.record import Plan
 from gliobench.training.learner import Learner
 
 TIMING_SECONDS = 5
 MOST_TIMED_STEPS = 30
+_WARM_UP_STEPS = 2  # which also compile, choose kernels and allocate memory
 # A checkpoint holds the weights and up to four more copies, and stands twice on the disk while it is replaced.
 _WEIGHTS_ON_DISK = 2 * 5
 _PREDICTION_BYTES = 200_000
@@ -40,23 +41,20 @@ class Forecast:
     """The time and the run's bytes are for each of them."""
 
 
-@reusing_memory()
 def forecast(plan: Plan, learner: Learner, cohort: Cohort, split: Split, folder: Path) -> Forecast:
     recipe, hardware = learner.recipe, learner.hardware
     cases = [cohort.cases[case] for case in split.cases("train")]
     sampler = Sampler(cases, cohort.convention, recipe, plan.seed, hardware)
     timings: list[float] = []
-    # The first steps also choose kernels and allocate memory, so they do not count.
-    warm_up = 2 if hardware.device.type == "cuda" else 1
-    while len(timings) <= warm_up or (
-        team.anyone(sum(timings) < TIMING_SECONDS)[0] and len(timings) < MOST_TIMED_STEPS
-    ):
-        batch, started = sampler.batch(len(timings)), time.perf_counter()
+    for step in with_memory_reused(range(MOST_TIMED_STEPS)):
+        batch, started = sampler.batch(step), time.perf_counter()
         learner.step(batch, recipe.optimizer.lr).item()
         timings.append(time.perf_counter() - started)
+        if step >= _WARM_UP_STEPS and not team.anyone(sum(timings[_WARM_UP_STEPS:]) < TIMING_SECONDS)[0]:
+            break
     started = time.perf_counter()
     segment([Predictor(learner.network, recipe, hardware)], cases[0])
-    per_case, per_step = time.perf_counter() - started, median(timings[warm_up:])
+    per_case, per_step = time.perf_counter() - started, median(timings[_WARM_UP_STEPS:])
 
     steps = recipe.train.total_steps(len(cases))
     predictions = plan.cases.test + plan.cases.val * min(steps, recipe.train.validations)

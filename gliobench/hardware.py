@@ -1,8 +1,6 @@
 """Where a network runs, and at what precision."""
 
 import platform
-import resource
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from torch import Tensor, nn
 from gliobench import team
 from gliobench.errors import InputError, counted
 from gliobench.layout import channels_last
+from gliobench.memory import peak_bytes
 from gliobench.parallel import launch
 from gliobench.recipe import Precision
 
@@ -51,8 +50,7 @@ class Hardware:
         """On a GPU its tensors; on a CPU the whole process."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated(self.device)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak if sys.platform == "darwin" else peak * 1024
+        return peak_bytes()
 
 
 @contextmanager

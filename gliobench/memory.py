@@ -6,10 +6,17 @@ third of a training step on a CPU, and a fifth of preparing a case.
 
 import ctypes
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+import resource
+import sys
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from pathlib import Path
+from typing import TypeVar
 
+T = TypeVar("T")
+
+_GROWTH = 1.6  # freed blocks leave gaps, which raise a training step's peak by about 35 %
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
 _KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _TOP_PAD: 2**26}  # the pad is what keeps a thread's own heap
 # Where glibc's own thresholds settle in a program with large arrays. Once set, they no longer adapt.
@@ -24,6 +31,29 @@ def reusing_memory() -> Iterator[None]:
         yield
     finally:
         _tune(_USUAL)
+
+
+def with_memory_reused(items: Iterable[T]) -> Generator[T, None, None]:
+    """Yield `items`. Once the work on the first has shown what it needs, reuse memory if there is room for that."""
+    with ExitStack() as stack:
+        for index, item in enumerate(items):
+            if index == 1 and _glibc() and _GROWTH * peak_bytes() <= _room_bytes():
+                stack.enter_context(reusing_memory())
+            yield item
+
+
+def peak_bytes() -> int:
+    """The most that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _room_bytes() -> int:
+    """What the machine has free or, if less, what a container or Slurm allows."""
+    free = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
+    group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
+    limits = (file.read_text().strip() for each in (group, *group.parents) if (file := each / "memory.max").exists())
+    return min([free, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def _tune(options: dict[int, int]) -> None:

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from gliobench import memory
+
 # In a process of its own: once an allocation has failed, as in other tests, glibc moves the thread to another heap.
 PROGRAM = """
 import os, resource
@@ -29,3 +31,14 @@ def test_freed_memory_is_kept_and_then_given_back():
     first, second, kept, left = json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM]))
     assert second < first / 10
     assert left < kept - 2**27
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
+@pytest.mark.parametrize(("peak", "expected"), [(2**20, [0, "keep", 1, 2, "give back"]), (2**50, [0, 1, 2])])
+def test_a_loop_reuses_memory_after_its_first_turn_and_only_with_room(monkeypatch, peak, expected):
+    events = []
+    monkeypatch.setattr(memory, "peak_bytes", lambda: peak)
+    monkeypatch.setattr(memory, "_tune", lambda how: events.append("keep" if how is memory._KEEPING else "give back"))
+    for turn in memory.with_memory_reused(range(3)):
+        events.append(turn)
+    assert events == expected

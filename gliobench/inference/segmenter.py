@@ -22,7 +22,7 @@ from gliobench.hardware import Hardware, memory_advice
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.tiling import covering
 from gliobench.labels import Convention
-from gliobench.memory import reusing_memory
+from gliobench.memory import with_memory_reused
 from gliobench.models.building import contract_of, head_of
 from gliobench.models.heads import HEADS, Head
 from gliobench.parallel import map_ahead
@@ -77,7 +77,6 @@ def segment(members: Iterable[Predictor], case: Prepared) -> Array:
     return _decide(members, Scans(case)).tissues()
 
 
-@reusing_memory()
 def write_predictions(
     members: Iterable[Predictor], wanted: Sequence[tuple[Prepared, Path]], convention: Convention
 ) -> None:
@@ -99,7 +98,9 @@ def write_predictions(
         contents = [content for part in team.gather(own) for content in part]
         team.by_lead(lambda: list(map(write_whole, paths, contents)))
 
-    ahead = track(zip(rounds, map_ahead(read, rounds, jobs=1), strict=True), "Predicting", len(rounds))
+    ahead = track(
+        zip(with_memory_reused(rounds), map_ahead(read, rounds, jobs=1), strict=True), "Predicting", len(rounds)
+    )
     for _ in map_ahead(write, ((cases, [_decide(members, each) for each in own]) for cases, own in ahead), jobs=1):
         pass
 

@@ -19,7 +19,7 @@ from gliobench.data.sampling import Sampler
 from gliobench.errors import InputError
 from gliobench.files import write_whole
 from gliobench.interruptions import deferred_signals
-from gliobench.memory import reusing_memory
+from gliobench.memory import with_memory_reused
 from gliobench.progress import track
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
@@ -79,7 +79,7 @@ class Trainer:
     def train(self) -> Progress:
         """Train to the end, from the checkpoint if there is one, and leave the weights to keep in the network."""
         self._resume()
-        with closing(self.logbook), reusing_memory(), deferred_signals() as signals:
+        with closing(self.logbook), deferred_signals() as signals:
             self._take_steps(signals)
         if self.best_weights:
             self.learner.network.load_state_dict(self.best_weights)
@@ -91,7 +91,7 @@ class Trainer:
         batches = self.sampler.batches(steps)
         interval = _Interval()
         self._enter_training_mode()
-        for step in track(steps, "Training", self.steps, progress.step, self._status):
+        for step in track(with_memory_reused(steps), "Training", self.steps, progress.step, self._status):
             asked = time.perf_counter()
             samples = next(batches)
             interval.waited += time.perf_counter() - asked
