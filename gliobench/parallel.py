@@ -5,6 +5,7 @@ import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from multiprocessing import current_process
 from typing import NamedTuple, TypeVar
 
 from gliobench.errors import InputError
@@ -46,7 +47,8 @@ def map_ahead(
     jobs = default_jobs() if jobs is None else jobs
     if jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
-    pool = _processes(jobs) if in_processes and jobs > 1 else ThreadPoolExecutor(jobs, initializer=on_start)
+    in_processes &= jobs > 1 and not current_process().daemon  # a pool's worker may start none of its own
+    pool = _processes(jobs) if in_processes else ThreadPoolExecutor(jobs, initializer=on_start)
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
