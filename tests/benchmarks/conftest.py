@@ -89,6 +89,25 @@ def race(benchmark, device):
     return race
 
 
+@pytest.fixture
+def floor(race, hardware):
+    """Times so many multiply-accumulates at the rate of one large matrix product."""
+    side = 8192 if hardware.device.type == "cuda" else 2048
+    ones = torch.ones(side, side, dtype=getattr(torch, hardware.precision), device=hardware.device)
+
+    def floor(group, macs):
+        product = race(
+            group,
+            "floor: its MACs as one matrix product",
+            lambda: (ones @ ones)[0, 0].item(),
+            side**3 / macs,
+            rounds=20,
+        )
+        assert product == side
+
+    return floor
+
+
 def figures():
     for group, rows in _ROWS.items():
         yield f"\n{group}"
@@ -98,7 +117,7 @@ def figures():
             if name.startswith(_OURS):
                 ratio = f"{min(peers) / seconds:.1f}x the fastest peer" if peers else ""
             else:
-                ratio = f"{seconds / ours:.2f} of our time" if ours else ""
+                ratio = f"{seconds / ours:.2f} times our time" if ours else ""
             memory = f"{peak / 2**30:.1f} GiB" if peak else ""
             yield f"  {name:<44}{1000 * seconds:10,.1f} ms {memory:>9}  {ratio:<24}{note}".rstrip()
 

@@ -23,8 +23,9 @@ def test_start_up(race, scans, verb):
     assert race(GROUP, f"gliobench {verb}", lambda: run_command(verb, *[one_map] * 2 * (verb == "score")), 1, rounds=5)
 
 
-def test_importing_monai(race):
-    assert not race(GROUP, "importing MONAI", lambda: subprocess.call([sys.executable, "-c", "import monai"]), 1)
+@pytest.mark.parametrize(("contender", "module"), [("importing MONAI", "monai"), ("floor: importing NumPy", "numpy")])
+def test_importing(race, contender, module):
+    assert not race(GROUP, contender, lambda: subprocess.call([sys.executable, "-c", f"import {module}"]), 1)
 
 
 def test_a_hundred_records_of_1251_cases(race):

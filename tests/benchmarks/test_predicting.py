@@ -100,6 +100,15 @@ def test_predicting(race, scans, device, maps, model, contender):
         assert (own == theirs).mean() > 0.95  # untrained, many voxels are within rounding of the threshold
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet"])
+def test_floor(floor, model):
+    floor(
+        f"Predicting a case with {model}",
+        gliobench.profile(model, settings=ALIKE | TILED, counts_only=True).macs_per_case,
+    )
+
+
 @pytest.fixture(scope="module")
 def trained(scans, tmp_path_factory):
     """A narrow SCENet that sees what `paper` sees, 128 mm anywhere in the brain's box, at 2 mm."""

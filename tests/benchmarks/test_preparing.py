@@ -75,7 +75,6 @@ def test_the_command(race, scans, count, jobs):
     for index in range(count):  # copies, since the cache knows a link for its file
         link_case(sources[index % len(sources)], Path("links"), f"case{index}")
     shutil.copytree("links", "data")
-    # Identical scans are one patient, which preparing does not mind.
     printed = race(
         "Preparing a case, by the command",
         f"gliobench, {count} cases, {'one core' if jobs else 'all cores'}",

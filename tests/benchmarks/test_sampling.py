@@ -71,6 +71,11 @@ def test_gliobench(draw, prepared, degrees):
         check(*draw("gliobench", lambda index: realise(source.batch(index), PATCH, CPU)))
 
 
+def test_floor(draw):
+    patch = torch.zeros(4, *PATCH)
+    assert draw("floor: writing it once", lambda _: patch.fill_(1)).all()
+
+
 @pytest.mark.gpu
 def test_the_hosts_share(draw, prepared, degrees, hardware):
     with reusing_memory():

@@ -1,6 +1,6 @@
 """Samples learned from, data included, by each model's default recipe. The peer is MONAI's loop over the plain network.
 
-A CPU takes patches of 64³, since the peer needs more than 24 GiB for 128³.
+A CPU takes patches of 64³: at 128³ the peer would need eight times the memory for its maps, more than 24 GiB.
 """
 
 import time
@@ -13,6 +13,7 @@ from monai.losses import DiceLoss
 from torch.nn import functional as F
 from torch.utils.data import RandomSampler
 
+from gliobench.cost import count
 from gliobench.data.augmentation import realise
 from gliobench.data.sampling import Sampler
 from gliobench.experiment import Experiment
@@ -59,6 +60,10 @@ def experiment(model, device, changes=None):
     return Experiment.of(model, "custom", None, settings | (changes or {}), seed=0)
 
 
+def group_of(model, recipe):
+    return f"Training {model}, a sample of {recipe.data.patch[0]}³ in a batch of {recipe.train.batch}"
+
+
 @pytest.fixture
 def train(race, model, device):
     steps = 10 if device.type == "cuda" else 1
@@ -67,7 +72,7 @@ def train(race, model, device):
         torch.backends.cudnn.benchmark = True
         for _ in range(max(2, steps // 2)):
             step().item()
-        group = f"Training {model}, a sample of {recipe.data.patch[0]}³ in a batch of {recipe.train.batch}"
+        group = group_of(model, recipe)
         losses = race(
             group,
             contender,
@@ -134,6 +139,12 @@ def test_gliobench(train, model, way, prepared, hardware):
 
     with reusing_memory():  # as `Trainer` does
         train(f"gliobench{f', train.{way}' * bool(way)}", recipe, step, waiting)
+
+
+def test_floor(floor, model, device):
+    chosen = experiment(model, device)
+    recipe = chosen.recipe.recipe
+    floor(group_of(model, recipe), 3 * count(chosen.model, recipe, recipe.data.patch).macs)  # backward is twice forward
 
 
 def test_both_sides_have_the_same_loss(model, prepared, device):
