@@ -29,7 +29,8 @@ test-all: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(if $(INSTALLED),$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]")
-	$(BIN)/pytest tests/benchmarks
+	@# A process for each stage, so that no peer inherits a heap that gliobench has tuned.
+	for stage in tests/benchmarks/test_*.py; do $(BIN)/pytest --quiet --disable-warnings $$stage || exit; done
 
 gpu-check: $(INSTALLED)
 	$(BIN)/pytest -m gpu --device $(DEVICE) --figures gpu-figures.txt \

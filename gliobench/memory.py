@@ -21,15 +21,27 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
 _KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _TOP_PAD: 2**26}  # the pad is what keeps a thread's own heap
 # Where glibc's own thresholds settle in a program with large arrays. Once set, they no longer adapt.
 _USUAL = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17}
+_is_keeping = False
+
+
+def keep_freed_memory() -> None:
+    global _is_keeping
+    _is_keeping = True
+    _tune(_KEEPING)
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """Within this, the process keeps what it frees. On leaving, it gives that back."""
-    _tune(_KEEPING)
+    global _is_keeping
+    if _is_keeping:
+        yield
+        return
+    keep_freed_memory()
     try:
         yield
     finally:
+        _is_keeping = False
         _tune(_USUAL)
 
 

@@ -9,6 +9,7 @@ from multiprocessing import current_process
 from typing import NamedTuple, TypeVar
 
 from gliobench.errors import InputError
+from gliobench.memory import keep_freed_memory
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -70,8 +71,12 @@ def _processes(count: int) -> Executor:
     pool: Executor = ProcessPoolExecutor(
         count,
         timeout=_IDLE_SECONDS,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),  # Ctrl-C is for this process to answer
+        initializer=_start_worker,
         env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"},
     )
     return pool
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to answer
+    keep_freed_memory()

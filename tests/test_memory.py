@@ -41,4 +41,5 @@ def test_a_loop_reuses_memory_after_its_first_turn_and_only_with_room(monkeypatc
     monkeypatch.setattr(memory, "_tune", lambda how: events.append("keep" if how is memory._KEEPING else "give back"))
     for turn in memory.with_memory_reused(range(3)):
         events.append(turn)
+        list(memory.with_memory_reused(range(2 * turn)))  # an inner loop changes nothing
     assert events == expected

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from gliobench.contract import Contract
+from gliobench.memory import with_memory_reused
 from gliobench.recipe import Infer
 
 Forward = Callable[[Tensor], Tensor]
@@ -49,7 +50,8 @@ def tiled(forward: Forward, scans: Tensor, tile: tuple[int, ...], overlap: float
     padded, inner = _pad(scans, list(map(max, scans.shape[2:], tile)))
     sides = padded.shape[2:]
     total, covered = torch.empty(0), padded.new_zeros((1, 1, *sides))
-    for corner in product(*(tile_starts(side, size, overlap) for side, size in zip(sides, tile, strict=True))):
+    corners = product(*(tile_starts(side, size, overlap) for side, size in zip(sides, tile, strict=True)))
+    for corner in with_memory_reused(corners):
         region = _region(corner, tile)
         probabilities = forward(padded[region])
         if not total.numel():  # the first tile says how many channels there are

@@ -52,17 +52,27 @@ def nnunet_cache(scans, tmp_path_factory):
     return folder
 
 
+def by_monai(draw, scans, degrees, contender):
+    patches = peers.monai_patches(scans, PATCH, degrees)
+    with peers.without_metadata():
+        patch = draw(contender, lambda index: patches[index % len(patches)])
+    check(patch["image"], patch["label"])
+
+
+def test_monai(draw, scans, degrees):
+    by_monai(draw, scans, degrees, "MONAI, cached in memory")
+
+
 def test_nnunet(draw, nnunet_cache, degrees):
     loader = peers.nnunet_patches(nnunet_cache, PATCH, degrees)
     batch = draw("nnU-Net", lambda _: next(loader))
     check(batch["data"], batch["target"])
 
 
-def test_monai(draw, scans, degrees):
-    patches = peers.monai_patches(scans, PATCH, degrees)
-    with peers.without_metadata():
-        patch = draw("MONAI, cached in memory", lambda index: patches[index % len(patches)])
-    check(patch["image"], patch["label"])
+def test_monai_with_our_allocator(draw, scans, degrees):
+    """It does not do this by itself, but a user could."""
+    with reusing_memory():
+        by_monai(draw, scans, degrees, "MONAI, also reusing memory")
 
 
 def test_gliobench(draw, prepared, degrees):

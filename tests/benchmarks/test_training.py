@@ -78,6 +78,7 @@ def train(race, model, device):
             contender,
             lambda: [step() for _ in range(steps)],
             steps * recipe.train.batch,
+            rounds=5,
             note=note,
             on_device=True,
         )
