@@ -49,7 +49,9 @@ class _Rows:
 
     def channel_sums(self, rows: Tensor) -> Tensor:
         """(B, C), in at least float32."""
-        return rows.sum(1, dtype=self.sum_dtype).view(self.batch, -1, self.channels).sum(1)
+        # A bfloat16 sum runs in float32 and is rounded once. Asking a CPU for float32 would copy the whole map.
+        columns = rows.sum(1, dtype=None if rows.dtype == torch.bfloat16 else self.sum_dtype)
+        return columns.view(self.batch, -1, self.channels).sum(1, dtype=self.sum_dtype)
 
     def group_means(self, channel_sums: Tensor) -> Tensor:
         """(B, C): for each channel, the mean over its whole group."""
