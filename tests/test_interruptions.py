@@ -104,7 +104,7 @@ def unbroken(tmp_path_factory, phantoms):
     return finish(tmp_path_factory.mktemp("unbroken"), phantoms)[0]
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[] if n in (0, 2, 5) else pytest.mark.slow) for n in range(20)])
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[] if n in (2, 5) else pytest.mark.slow) for n in range(20)])
 def test_sigkill_at_any_moment(tmp_path, phantoms, unbroken, seed):
     rng = random.Random(seed)
     stage = list(STAGES)[seed % len(STAGES)]

@@ -12,12 +12,14 @@ from monai import transforms as T
 from monai.inferers import sliding_window_inference
 
 import gliobench
+from gliobench.cost import count
 from gliobench.data.cache import prepare_cases
 from gliobench.experiment import Experiment
 from gliobench.inference.ensemble import Ensemble
 from gliobench.inference.segmenter import write_predictions
 from gliobench.labels import CONVENTIONS
 from gliobench.models.weights import save_weights
+from gliobench.registry import MODELS
 from tests.benchmarks import peers
 from tests.plain import plainly
 from tests.support import link_case, load, needs_real_data, run_command
@@ -102,11 +104,10 @@ def test_predicting(race, scans, device, maps, model, contender):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet"])
-def test_floor(floor, model):
-    floor(
-        f"Predicting a case with {model}",
-        gliobench.profile(model, settings=ALIKE | TILED, counts_only=True).macs_per_case,
-    )
+def test_floor(floor, model, prepared):
+    recipe, first = MODELS[model].recipe(settings=ALIKE | TILED).recipe, next(iter(prepared.cases.values()))
+    sides = first.summary.field(recipe.infer.field).shape
+    floor(f"Predicting a case with {model}", count(MODELS[model], recipe, sides, recipe.infer).macs)
 
 
 @pytest.fixture(scope="module")
@@ -145,19 +146,19 @@ def test_one_pass_with_trained_weights(race, trained, device, contender):
 
 
 @needs_real_data
-@pytest.mark.parametrize("count", [1, 100])
-def test_the_command(race, trained, scans, count):
+@pytest.mark.parametrize("cases", [1, 100])
+def test_the_command(race, trained, scans, cases):
     sources = sorted(scans.iterdir())
-    for index in range(count):
+    for index in range(cases):
         link_case(sources[index % len(sources)], Path("links"), f"case{index}")
     shutil.copytree("links", "data")
     printed = race(
         "Predicting a case with those weights, by the command",
-        f"gliobench, {count} at once",
+        f"gliobench, {cases} at once",
         lambda: run_command("predict", trained / "run", "--out=maps", "--set=infer.tiled=false"),
-        count,
+        cases,
         rounds=1,
     )
-    assert printed.startswith(f"Wrote {count} label map")
+    assert printed.startswith(f"Wrote {cases} label map")
     for folder in ("data", "cache"):
         shutil.rmtree(folder)

@@ -93,6 +93,7 @@ def test_a_papers_sweep_ends_in_its_tables(paper, tables):
         assert any(row["Model"] and row["Published as"] for row in rows)
 
 
+@pytest.mark.slow
 def test_a_pre_empted_job_is_requeued_and_carries_on(cohort):
     command = [sys.executable, "-m", "gliobench", "sweep", sweep_file(), "--data", cohort, "--cluster", "local"]
     sweep = subprocess.Popen(

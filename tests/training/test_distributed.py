@@ -72,6 +72,7 @@ def test_a_batch_that_cannot_be_divided_is_refused():
         check_divisible(Train(steps=1, batch=4), 3)
 
 
+@pytest.mark.slow
 def test_a_killed_team_resumes_to_the_same_bits(cohort):
     def start(out):
         settings = [f"--set={key}={value}" for key, value in (BRIEF | {"train.steps": 80}).items()]
