@@ -9,8 +9,8 @@ from monai.networks.nets.dynunet import DynUNet
 from pydantic import Field
 from torch import nn
 
-from gliobench.contract import Contract
-from gliobench.labels import MODALITIES, REGIONS
+from gliobench.config.contract import Contract
+from gliobench.config.labels import MODALITIES, REGIONS
 
 
 def build(width: Annotated[int, Field(gt=0, le=128)] = 32, levels: Annotated[int, Field(ge=3, le=7)] = 6) -> nn.Module:

@@ -6,8 +6,8 @@ from monai.networks.nets.mednext import MedNeXt
 from pydantic import Field
 from torch import nn
 
-from gliobench.contract import Contract
-from gliobench.labels import MODALITIES, REGIONS
+from gliobench.config.contract import Contract
+from gliobench.config.labels import MODALITIES, REGIONS
 
 # Blocks and expansion ratios from the top level down to the bottleneck. The decoder mirrors the encoder.
 SIZES = {

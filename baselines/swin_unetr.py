@@ -7,8 +7,8 @@ from monai.networks.nets.swin_unetr import SwinUNETR
 from pydantic import Field
 from torch import nn
 
-from gliobench.contract import Contract
-from gliobench.labels import MODALITIES, REGIONS
+from gliobench.config.contract import Contract
+from gliobench.config.labels import MODALITIES, REGIONS
 
 
 def build(

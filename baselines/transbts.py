@@ -10,8 +10,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from gliobench.contract import Contract, HeadName
-from gliobench.labels import MODALITIES
+from gliobench.config.contract import Contract, HeadName
+from gliobench.config.labels import MODALITIES
 from gliobench.models.attention import PositionEmbedding, TransformerBlock, as_map, as_tokens
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import ConvBN, Residual

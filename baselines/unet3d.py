@@ -10,8 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gliobench.contract import Contract, HeadName
-from gliobench.labels import MODALITIES
+from gliobench.config.contract import Contract, HeadName
+from gliobench.config.labels import MODALITIES
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import ConvBN
 

@@ -13,9 +13,9 @@ from einops.layers.torch import Rearrange
 from pydantic import Field
 from torch import Tensor, nn
 
-from gliobench.contract import Contract
+from gliobench.config.contract import Contract
+from gliobench.config.labels import MODALITIES, REGIONS
 from gliobench.errors import InputError
-from gliobench.labels import MODALITIES, REGIONS
 from gliobench.models.attention import MLP
 
 from .swin import Memory, WindowAttention

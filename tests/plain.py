@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gliobench import layout
 from gliobench.models import layers, scenet
+from gliobench.runtime import channels_last
 
 
 class EvoNorm(nn.Module):
@@ -40,5 +40,5 @@ def plainly(network):
     copy = deepcopy(network).to(memory_format=torch.contiguous_format)
     for module in copy.modules():
         kind = type(module)
-        module.__class__ = kind.__base__ if kind.__module__ == layout.__name__ else _PLAIN.get(kind, kind)
+        module.__class__ = kind.__base__ if kind.__module__ == channels_last.__name__ else _PLAIN.get(kind, kind)
     return copy

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from torch.distributed.run import parse_args
 
-from gliobench.cli import VERBS, main
+from gliobench.cli import COMMANDS, main
+from gliobench.config.official_cases import training_folds
+from gliobench.config.recipe import Recipe
+from gliobench.config.schema import flatten, nest
 from gliobench.data.phantoms import phantom_ids
+from gliobench.models.registry import MODELS, Model
 from gliobench.portal.editions import PORTALS
-from gliobench.recipe import Recipe
-from gliobench.registry import MODELS, Model
-from gliobench.roster import training_folds
-from gliobench.schema import flatten, nest
 from tests.support import MODALITIES, ROOT, link_case, load, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,7 +33,7 @@ def test_every_recipe_key_is_documented_and_no_other():
 
 
 def test_every_verb_and_model_is_listed():
-    assert all(f"`gliobench {verb}" in PAGES[0].read_text() for verb in VERBS)
+    assert all(f"`gliobench {verb}" in PAGES[0].read_text() for verb in COMMANDS)
     assert all(f"| `{model}` |" in (ROOT / "docs/models.md").read_text() for model in MODELS)
 
 
@@ -67,7 +67,7 @@ def readers_files(phantoms, monkeypatch):
         return dict.fromkeys(real(model), toy)
 
     monkeypatch.setattr(Model, "recipe_tables", short_recipes)
-    monkeypatch.setattr("gliobench.forecast.TIMING_SECONDS", 0)
+    monkeypatch.setattr("gliobench.pipeline.dry_run.TIMING_SECONDS", 0)
     monkeypatch.setattr(sys, "path", list(sys.path))
     return {"prediction": labels, "truth": labels}
 

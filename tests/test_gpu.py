@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import gliobench
-from gliobench.data.augmentation import realise
-from gliobench.data.sampling import Sampler
-from gliobench.experiment import Experiment
-from gliobench.hardware import Hardware, fastest_precision
 from gliobench.inference.segmenter import Predictor
-from gliobench.registry import MODELS
+from gliobench.models.registry import MODELS
+from gliobench.pipeline.experiment import Experiment
+from gliobench.runtime.device import Hardware, fastest_precision
 from gliobench.training import loop
+from gliobench.training.augmentation import to_batch
 from gliobench.training.learner import Learner
+from gliobench.training.sampling import Sampler
 
 CPU = Hardware(torch.device("cpu"), "float32")
 # Kernels add in any order on a GPU, so two runs with one seed drift apart.
@@ -43,7 +43,7 @@ def train(device, phantoms):
 @torch.no_grad()
 def test_every_model_gives_what_it_gives_on_a_cpu(model, device):
     experiment = Experiment.of(model, "toy", None, None, seed=0)
-    recipe = experiment.recipe.recipe
+    recipe = experiment.method.recipe
     scans = torch.randn(1, 4, *recipe.data.patch)
 
     def probabilities(hardware):
@@ -56,9 +56,9 @@ def test_every_model_gives_what_it_gives_on_a_cpu(model, device):
 
 def test_augmenting_gives_what_it_gives_on_a_cpu(toy, device):
     settings = {"augment.warp.p": 0.5, "augment.warp.degrees": 30, "train.batch": 8}
-    recipe = MODELS["scenet"].recipe("toy", settings).recipe
+    recipe = MODELS["scenet"].with_recipe("toy", settings).recipe
     (scans, tissues), (expected_scans, expected_tissues) = (
-        realise(Sampler(list(toy.cases.values()), toy.convention, recipe, 0, each).batch(0), recipe.data.patch, each)
+        to_batch(Sampler(list(toy.cases.values()), toy.convention, recipe, 0, each).batch(0), recipe.data.patch, each)
         for each in (Hardware(device, "float32"), CPU)
     )
     torch.testing.assert_close(scans.cpu(), expected_scans, atol=1e-3, rtol=0)
@@ -98,7 +98,7 @@ def test_scenets_paper_recipe_trains_within_24_gb(toy, device):
         Experiment.of("scenet", "custom", None, None, seed=0),
         Hardware(device, fastest_precision(device)),
     )
-    recipe = experiment.recipe.recipe
+    recipe = experiment.method.recipe
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     learner = Learner(experiment.network(), recipe, hardware)

@@ -4,8 +4,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from collections import defaultdict
-from graphlib import TopologicalSorter
+from collections import Counter
 from pathlib import Path
 
 from tests.support import ROOT
@@ -39,11 +38,11 @@ def test_the_wheel_holds_every_file_under_one_name_and_runs():
     assert all(name in listed for name in ("unet3d", "brats2021", "1251", "quick"))
 
 
-def test_imports_point_one_way():
-    """Between the top-level modules and subpackages. The package's own exports are imported on first use."""
-    imports = defaultdict(set)
-    for file in (ROOT / "gliobench").rglob("*.py"):
-        own = file.relative_to(ROOT / "gliobench").parts[0].removesuffix(".py")
-        imports[own] |= set(re.findall(r"^from gliobench(?:\.| import )(\w+)", file.read_text(), re.MULTILINE)) - {own}
-    order = list(TopologicalSorter(imports).static_order())
-    assert order.index("labels") < order.index("data") < order.index("training") < order.index("runner")
+def test_the_top_of_the_package_holds_only_folders_and_three_modules():
+    assert {path.name for path in (ROOT / "gliobench").glob("*.py")} == {"__init__.py", "__main__.py", "errors.py"}
+
+
+def test_no_public_class_name_means_two_things():
+    sources = (path.read_text() for path in (ROOT / "gliobench").rglob("*.py"))
+    names = Counter(name for source in sources for name in re.findall(r"^class ([A-Z]\w+)", source, re.MULTILINE))
+    assert [name for name, count in names.items() if count > 1] == []

@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from gliobench.analysis.resampling import Interval, Patients
-from gliobench.boxes import Array
-from gliobench.labels import REGIONS
-from gliobench.roster import patient_of
-from gliobench.scoring.table import MEAN_DICE, Row
+from gliobench.analysis.statistics import Interval, PatientResampler
+from gliobench.config.arrays import Array
+from gliobench.config.labels import REGIONS
+from gliobench.config.official_cases import patient_of
+from gliobench.scoring.table import MEAN_DICE, CaseScores
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class CaseTable:
     patient_of: Mapping[str, str]
 
     @classmethod
-    def of(cls, rows: Mapping[str, Row], patients: Mapping[str, str] | None = None) -> Self:
+    def of(cls, rows: Mapping[str, CaseScores], patients: Mapping[str, str] | None = None) -> Self:
         """Without `patients`, they are known by the BraTS IDs."""
         cases = sorted(rows, key=str.lower)
         names = list(rows[cases[0]])
@@ -33,8 +33,8 @@ class CaseTable:
         return cls(cases, columns, patients or {case: patient_of(case) for case in cases})
 
     @cached_property
-    def patients(self) -> Patients:
-        return Patients([self.patient_of[case] for case in self.cases])
+    def patients(self) -> PatientResampler:
+        return PatientResampler([self.patient_of[case] for case in self.cases])
 
     def array(self, columns: Sequence[str]) -> Array:
         return np.stack([self.columns[name] for name in columns], axis=1)

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gliobench.analysis.cases import CaseTable, by_region
-from gliobench.analysis.resampling import LEVEL, Interval, holm
-from gliobench.analysis.sources import Source, read_sources
+from gliobench.analysis.sources import Source
+from gliobench.analysis.statistics import LEVEL, Interval, holm
 from gliobench.errors import InputError, abridged, counted
-from gliobench.files import PathLike
 from gliobench.scoring.protocols import PROTOCOLS
 from gliobench.scoring.table import column_title
 
@@ -64,17 +63,8 @@ class Comparison:
         return sum(len(pairing.differences) for pairing in self.pairings)
 
 
-def compare(baseline: PathLike, *rivals: PathLike, partial: bool = False) -> Comparison:
-    """Compare each of `rivals` with `baseline`, case by case.
-
-    Each is a run, a folder of folds, a leaderboard record, a CSV file with a row per case, or a portal's file.
-
-    Args:
-        partial: Compare on the cases that all of them have. Otherwise any other case is an error.
-    """
-    if not rivals:
-        raise InputError("Name at least two things to compare: runs, per-case CSV files or portal files.")
-    sources = read_sources([baseline, *rivals])
+def compare_sources(sources: list[Source], partial: bool) -> Comparison:
+    """Compare each of the others with the first. With `partial`, on just the cases that all of them have."""
     _check_scored_alike(sources)
     return compare_tables([each.name for each in sources], _on_shared_cases(sources, partial))
 

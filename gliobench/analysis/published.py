@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gliobench.analysis.cases import by_region
+from gliobench.config.schema import Frozen, Table, parse_settings
+from gliobench.config.task import TaskName
 from gliobench.errors import InputError
-from gliobench.results.record import Official, Record
-from gliobench.schema import Frozen, Table, parse_settings
-from gliobench.scoring.resultfiles import read_score
-from gliobench.scoring.table import MEAN_DICE, Row, mean_dice
-from gliobench.spreadsheets import Line, read_table, squeezed
-from gliobench.task import TaskName
+from gliobench.io.spreadsheets import Line, read_table, squeezed
+from gliobench.results.record import PortalScores, Record
+from gliobench.scoring.score_files import read_score
+from gliobench.scoring.table import MEAN_DICE, CaseScores, mean_dice
 
 FILE_NAME = "published.csv"
 # As the file calls them, and as we do.
@@ -22,7 +22,7 @@ _SCORES = {column: column for column in by_region("dice", "hd95")} | {
 }
 
 
-class Published(Frozen):
+class PublishedScore(Frozen):
     source: str
     table: str = ""
     method: str
@@ -34,7 +34,7 @@ class Published(Frozen):
     set: Literal["validation", "test", "not stated"]
     protocol: str
     note: str = ""
-    scores: Row
+    scores: CaseScores
 
     @property
     def citation(self) -> str:
@@ -54,31 +54,31 @@ class Published(Frozen):
 class Gap(NamedTuple):
     mean_dice: float
     """Measured, less published."""
-    to: Published
+    to: PublishedScore
 
 
-def shipped_scores() -> list[Published]:
+def shipped_scores() -> list[PublishedScore]:
     with as_file(files("gliobench.published") / FILE_NAME) as path:
         return read_published(path)
 
 
-def read_published(path: Path) -> list[Published]:
-    names = {squeezed(name): name for name in (*Published.model_fields, *_SCORES) if name != "scores"}
+def read_published(path: Path) -> list[PublishedScore]:
+    names = {squeezed(name): name for name in (*PublishedScore.model_fields, *_SCORES) if name != "scores"}
     _, lines = read_table(path, names, lambda found: {"source", "method"} <= found, "the columns source and method")
     return [_published(line) for line in lines if any(line.cells.values())]
 
 
-def _published(line: Line) -> Published:
+def _published(line: Line) -> PublishedScore:
     scores = {ours: read_score(line.cells.get(name, ""), name, line.place) for name, ours in _SCORES.items()}
     facts = {name: cell for name, cell in line.cells.items() if name not in _SCORES}
     facts |= {name: facts[name].lower() for name in ("model", "task", "set", "protocol") if name in facts}
     try:
-        return Published.parse({**facts, "scores": scores}, "published score")
+        return PublishedScore.parse({**facts, "scores": scores}, "published score")
     except InputError as error:
         raise InputError(f"{line.place}: {error}") from None
 
 
-def gap(record: Record, official: Official, published: Iterable[Published]) -> Gap | None:
+def gap(record: Record, official: PortalScores, published: Iterable[PublishedScore]) -> Gap | None:
     """To the same network's published score on the same cases or, where it has none, to the best there."""
     ours = mean_dice(official.scores)
     same_cases = [row for row in published if (row.task, row.set) == (official.protocol, "validation")]

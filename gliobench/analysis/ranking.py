@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gliobench.analysis.cases import CaseTable, by_region
-from gliobench.analysis.resampling import LEVEL
-from gliobench.boxes import Array
+from gliobench.analysis.statistics import LEVEL
+from gliobench.config.arrays import Array
 from gliobench.scoring.protocols import Protocol
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gliobench.analysis.cases import CaseTable
 from gliobench.errors import InputError
-from gliobench.files import PathLike
-from gliobench.results.folds import Outcome
-from gliobench.results.record import Official, Record
-from gliobench.scoring.resultfiles import read_score_file
+from gliobench.io.files import PathLike
+from gliobench.results.record import PortalScores, Record
+from gliobench.results.run import Run
+from gliobench.scoring.score_files import read_score_file
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ def _read(name: str, path: Path) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a run folder, a per-case CSV file or a portal's file.")
     if path.is_dir():
-        run = Outcome.read(path)
+        run = Run.read(path)
         table = CaseTable.of(run.scores.cases, run.patients)
-        return Source(name, table, run.scores.protocol, tuple(each.test_digest for each in run.results))
+        return Source(name, table, run.scores.protocol, tuple(fold.result.test_digest for fold in run.runs))
     if path.suffix.lower() != ".json":
         scores = read_score_file(path)
         return Source(name, CaseTable.of(scores.cases), scores.protocol)
     if path.name.startswith("official-"):
-        official = Official.read(path)
+        official = PortalScores.read(path)
         return Source(name, CaseTable.of(official.per_case), official.protocol)
     if path.name == "result.json":
         return _read(name, path.parent)

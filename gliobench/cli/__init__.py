@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from gliobench.cli.check import check
 from gliobench.cli.compare import compare
 from gliobench.cli.evaluate import evaluate
-from gliobench.cli.importing import import_scores
+from gliobench.cli.import_scores import import_scores
 from gliobench.cli.leaderboard import leaderboard
 from gliobench.cli.listing import listing
 from gliobench.cli.predict import predict
@@ -24,7 +24,8 @@ from gliobench.cli.submit import submit
 from gliobench.cli.sweep import sweep
 from gliobench.cli.verify import verify
 from gliobench.errors import InputError
-from gliobench.parallel import launch
+from gliobench.runtime.allocator import allow_tuning
+from gliobench.runtime.torchrun import torchrun_process
 
 INTERRUPTED = 130
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -37,7 +38,7 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-VERBS: dict[str, Callable[..., None]] = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
     "sweep": sweep,
     "prepare": prepare,
@@ -54,17 +55,18 @@ VERBS: dict[str, Callable[..., None]] = {
     "verify": verify,
     "list": listing,
 }
-for position, (name, verb) in enumerate(VERBS.items()):
+for position, (name, verb) in enumerate(COMMANDS.items()):
     app.command(verb, name=name, sort_key=position)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    allow_tuning()
     narration = logging.StreamHandler()
     log = logging.getLogger("gliobench")
-    log.setLevel(logging.ERROR if launch().rank else logging.INFO)
+    log.setLevel(logging.ERROR if torchrun_process().rank else logging.INFO)
     log.addHandler(narration)
     try:
-        if launch().size > 1 and (arguments or sys.argv[1:])[:1] != ["run"]:
+        if torchrun_process().world_size > 1 and (arguments or sys.argv[1:])[:1] != ["run"]:
             raise InputError("Only `gliobench run` spans processes. Give this command without torchrun.")
         app(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:

@@ -14,8 +14,8 @@ def compare(baseline: Path, /, *rivals: Path, export: options.Export = None, par
         rivals: More of those. Each is compared with the first.
         partial: Compare on the cases that all have. Otherwise any other case is an error.
     """
-    from gliobench.pages.differences import differences_sheet
-    from gliobench.pages.sheets import export_sheets
+    from gliobench.reporting.differences import differences_sheet
+    from gliobench.reporting.text_tables import export_sheets
 
     found = gliobench.compare(baseline, *rivals, partial=partial)
     sheets = {f"{each.rival} minus {found.baseline}": differences_sheet(each) for each in found.pairings}

@@ -5,13 +5,12 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from gliobench.config.labels import REGION_TITLES
 from gliobench.errors import counted
-from gliobench.labels import REGION_TITLES
 
 if TYPE_CHECKING:
-    from gliobench.pages.sheets import Sheet
-    from gliobench.results.folder import Run
-    from gliobench.results.folds import CrossValidation
+    from gliobench.reporting.text_tables import TextTable
+    from gliobench.results.run import Run
     from gliobench.scoring.table import Scores
 
 _PIPED_WIDTH = 1000
@@ -35,7 +34,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: b
     Console(markup=False, emoji=False, highlight=False, width=None if terminal else _PIPED_WIDTH).print(table)
 
 
-def print_sheet(sheet: "Sheet") -> None:
+def print_sheet(sheet: "TextTable") -> None:
     """One that is too wide for the terminal comes in parts, each with the first column."""
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
     first, *widths = (max(map(len, column)) + _GUTTER for column in zip(sheet.header, *sheet.rows, strict=True))
@@ -58,7 +57,7 @@ def print_facts(facts: Mapping[str, str]) -> None:
         print(f"{title:<{width}}{fact}".rstrip())
 
 
-def print_run(run: "Run | CrossValidation") -> None:
+def print_run(run: "Run") -> None:
     result = run.result
     facts = {
         "Run folder": str(run.folder),

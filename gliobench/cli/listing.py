@@ -1,3 +1,4 @@
+import gliobench
 from gliobench.cli.display import print_table
 
 
@@ -7,9 +8,7 @@ def listing(kind: str | None = None, /) -> None:
     Args:
         kind: Only `models`, `tasks`, `recipes` or `sweeps`.
     """
-    from gliobench.catalogue import catalogue
-
-    for index, (name, rows) in enumerate(catalogue(kind).items()):
+    for index, (name, rows) in enumerate(gliobench.list(kind).items()):
         if index:
             print()
         header = [name if column == "name" else column for column in rows[0]]

@@ -43,6 +43,6 @@ def parse_fold(text: str) -> int | Literal["all"]:
 
 
 def parse_settings(assignments: list[str] | None) -> dict[str, object]:
-    from gliobench import schema  # --help does without pydantic
+    from gliobench.config import schema  # --help does without pydantic
 
     return schema.parse_settings(assignments)

@@ -6,11 +6,11 @@ import gliobench
 from gliobench.cli import options
 from gliobench.cli.display import print_facts, print_run
 from gliobench.errors import abridged
-from gliobench.parallel import launch
-from gliobench.progress import clock
+from gliobench.runtime.progress import clock
+from gliobench.runtime.torchrun import torchrun_process
 
 if TYPE_CHECKING:
-    from gliobench.forecast import Forecast
+    from gliobench.pipeline.dry_run import DryRun
 
 
 def run(
@@ -42,7 +42,7 @@ def run(
         tensorboard: Also log to `tensorboard` in the run's folder.
         dry_run: Show the recipe, the split, and measured needs of time, memory and disk; train nothing.
     """
-    from gliobench.forecast import Forecast
+    from gliobench.pipeline.dry_run import DryRun
 
     outcome = gliobench.run(
         model,
@@ -60,17 +60,17 @@ def run(
         tensorboard=tensorboard,
         dry_run=dry_run,
     )
-    if launch().rank:
+    if torchrun_process().rank:
         return
-    if isinstance(outcome, Forecast):
+    if isinstance(outcome, DryRun):
         _print_forecast(outcome)
     else:
         print_run(outcome)
 
 
-def _print_forecast(forecast: "Forecast") -> None:
+def _print_forecast(forecast: "DryRun") -> None:
+    from gliobench.config.schema import flatten
     from gliobench.data.manifests import PARTS
-    from gliobench.schema import flatten
 
     plan = forecast.plan
     print(f"# Recipe {plan.recipe_name} for {plan.title}, resolved")

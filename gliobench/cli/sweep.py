@@ -41,7 +41,7 @@ def sweep(
         slurm: KEY=VALUE for submitit, as in `partition=gpu`. Repeatable.
         dry_run: Show the commands that are still to run, and the table so far.
     """
-    from gliobench.pages.sheets import export_sheets, export_suffix
+    from gliobench.reporting.text_tables import export_sheets, export_suffix
 
     if export:
         export_suffix(export)

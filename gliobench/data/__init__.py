@@ -1,1 +1,1 @@
-"""From folders on disk to batches on the device. Only `sampling` and `augmentation` import torch."""
+"""From folders on disk to a checked, cached and split cohort. Nothing here imports torch."""

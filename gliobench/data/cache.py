@@ -17,22 +17,22 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from gliobench.boxes import Array, Box, Window, bounding_box
+from gliobench.config.arrays import Array
+from gliobench.config.labels import MODALITIES
+from gliobench.config.recipe import Extent, Normalisation
+from gliobench.config.schema import Frozen
+from gliobench.data.boxes import Box, Window, bounding_box
 from gliobench.data.discovery import Case
 from gliobench.data.intensities import Scaling, scalings
 from gliobench.data.loading import LoadedCase, load_case
-from gliobench.data.nifti import Geometry
-from gliobench.files import PathLike, digest, sweep_drafts, write_whole
-from gliobench.findings import Problem, refuse_cases
-from gliobench.labels import MODALITIES
-from gliobench.memory import reusing_memory
-from gliobench.parallel import map_ahead
-from gliobench.progress import track
-from gliobench.recipe import Extent, Normalisation
-from gliobench.schema import Frozen
+from gliobench.data.problems import Problem, refuse_cases
+from gliobench.io.files import ABANDONED_SECONDS, PathLike, digest, remove_abandoned_files, write_atomically
+from gliobench.io.nifti import Geometry
+from gliobench.runtime.allocator import reusing_memory
+from gliobench.runtime.progress import track
+from gliobench.runtime.workers import map_ahead
 
 CACHE_VERSION = 1
-_ABANDONED_SECONDS = 3600
 
 
 class Summary(Frozen):
@@ -103,7 +103,7 @@ def prepare_cases(cases: list[Case], cache: Path) -> list[Prepared]:
 @reusing_memory()
 def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tuple[list[Prepared], list[Problem]]:
     """Check and cache every case that is not cached yet. Processes may share a cache."""
-    sweep_drafts(cache, older_than_seconds=_ABANDONED_SECONDS)
+    remove_abandoned_files(cache, ABANDONED_SECONDS)
     outcomes = list(track(map_ahead(partial(_prepare, cache=cache), cases, jobs), "Preparing", len(cases)))
     problems = [
         Problem("unusable", cause, case.id)
@@ -131,7 +131,7 @@ def _prepare(case: Case, cache: Path) -> Prepared | list[str]:
     if isinstance(loaded, list):
         return loaded
     arrays, summary = _pack(loaded, sources)
-    write_whole(path, save(arrays, {"summary": summary.model_dump_json()}))
+    write_atomically(path, save(arrays, {"summary": summary.model_dump_json()}))
     return Prepared(case, path, summary)
 
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from gliobench.config.labels import CONVENTIONS, Convention
+from gliobench.config.official_cases import patient_of
+from gliobench.config.task import Task
 from gliobench.data.cache import Prepared, cache_folder, prepare_cases, try_preparing
-from gliobench.data.descriptions import described_convention, descriptions_of
+from gliobench.data.dataset_json import described_convention, descriptions_of
 from gliobench.data.discovery import SEG, complete_cases, try_completing
-from gliobench.data.labelmaps import settle_truth, shared
+from gliobench.data.label_maps import settle_truth, shared
 from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import PHANTOM_VERSION, phantom_ids, write_phantoms
+from gliobench.data.problems import CheckResult, Problem, refuse_cases
 from gliobench.data.selection import Selection, select
 from gliobench.data.splits import group_by_patient, leaks
 from gliobench.errors import InputError, abridged, bulleted, counted
-from gliobench.files import PathLike, digest
-from gliobench.findings import Problem, Report, refuse_cases
-from gliobench.labels import CONVENTIONS, Convention
-from gliobench.roster import patient_of
-from gliobench.task import Task, find_task
+from gliobench.io.files import PathLike, digest
 
 _STATE_LABELS = 'Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<convention>"`.'
 
@@ -73,19 +73,7 @@ class Cohort:
         return sum(each.path.stat().st_size for each in self.cases.values())
 
 
-def prepare(
-    task: PathLike,
-    *,
-    data: PathLike | None = None,
-    cache: PathLike | None = None,
-    jobs: int | None = None,
-    partial: bool = False,
-) -> Cohort:
-    """Find, check and cache the cases of `task`. `run` does this by itself."""
-    return gather(find_task(task), data, cache, jobs, partial)
-
-
-def gather(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool) -> Cohort:
+def load_cohort(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool) -> Cohort:
     """The cohort, or an error that says what is wrong with it."""
     cohort, problems = survey(task, data, cache, jobs, partial)
     present, expected = counted(len(cohort.cases), "labelled case"), len(cohort.cases) + cohort.missing
@@ -97,7 +85,7 @@ def gather(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int 
     refuse_cases([each for each in problems if each.outcome == "unusable"])
     gaps = [
         f"{cause.capitalize()}: {abridged(names, most=4)}"
-        for (_, cause), names in Report(0, problems).grouped().items()
+        for (_, cause), names in CheckResult(0, problems).grouped().items()
     ]
     raise InputError(
         f"{shortfall}{bulleted(gaps)}Complete the data, or add --partial for a result marked as not comparable."

@@ -10,15 +10,15 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import Generic, NamedTuple, TypeVar
 
-from gliobench.archives import Member, Readable, is_archive, members_of
-from gliobench.data.descriptions import described_channels
-from gliobench.data.nifti import Volume, read_volumes
+from gliobench.config.labels import MODALITIES, MODALITY_NAMES
+from gliobench.data.dataset_json import described_channels
+from gliobench.data.problems import Problem, refuse_cases
 from gliobench.errors import InputError, abridged
-from gliobench.files import file_digest
-from gliobench.findings import Problem, refuse_cases
-from gliobench.labels import MODALITIES, MODALITY_NAMES
+from gliobench.io.archives import ArchivedFile, Readable, files_in_archive, is_archive
+from gliobench.io.files import file_digest
+from gliobench.io.nifti import Volume, read_volumes
 
-F = TypeVar("F", Path, Member)
+F = TypeVar("F", Path, ArchivedFile)
 LabelMaps = dict[str, tuple[str, Readable]]
 """Each case's ID and file, by the ID in lower case."""
 
@@ -140,7 +140,7 @@ def label_maps_in(root: Path) -> Iterator[LabelMaps]:
     if not root.exists():
         raise InputError(f"{root} does not exist. Give a folder or zip of label maps, or one .nii.gz file.")
     with ExitStack() as stack:
-        members = stack.enter_context(members_of(root)) if is_archive(root) else []
+        members = stack.enter_context(files_in_archive(root)) if is_archive(root) else []
         found = _by_case((each.path, each) for each in members if not each.name.startswith(".")) or scan_folder(
             root, with_scans=False
         )

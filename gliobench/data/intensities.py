@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gliobench.boxes import Array
-from gliobench.recipe import Normalisation
+from gliobench.config.arrays import Array
+from gliobench.config.recipe import Normalisation
 
 
 class Scaling(NamedTuple):

@@ -5,13 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from gliobench.boxes import NOWHERE, Array, Box
+from gliobench.config.arrays import Array
+from gliobench.config.labels import MODALITIES
+from gliobench.data.boxes import NOWHERE, Box
 from gliobench.data.discovery import SEG, Case
-from gliobench.data.labelmaps import tumour_of, values_in
-from gliobench.data.nifti import Geometry, Volume, read_volume, read_volumes
+from gliobench.data.label_maps import tumour_of, values_in
 from gliobench.data.resampling import linear, nearest, working_shape
 from gliobench.errors import InputError
-from gliobench.labels import MODALITIES
+from gliobench.io.nifti import Geometry, Volume, read_volume, read_volumes
 
 
 @dataclass(frozen=True)

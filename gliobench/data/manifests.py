@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
+from gliobench.config.labels import MODALITIES, MODALITY_NAMES
 from gliobench.data.discovery import SEG, Found
 from gliobench.errors import InputError, abridged
-from gliobench.labels import MODALITIES, MODALITY_NAMES
-from gliobench.spreadsheets import Line, read_table
+from gliobench.io.spreadsheets import Line, read_table
 
 Part = Literal["train", "val", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)

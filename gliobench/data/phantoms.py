@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gliobench.boxes import Array
-from gliobench.data.nifti import Geometry, write_volume
-from gliobench.labels import CONVENTIONS, MODALITIES, Tissue
-from gliobench.parallel import map_ahead
-from gliobench.progress import track
+from gliobench.config.arrays import Array
+from gliobench.config.labels import CONVENTIONS, MODALITIES, Tissue
+from gliobench.io.nifti import Geometry, write_volume
+from gliobench.runtime.progress import track
+from gliobench.runtime.workers import map_ahead
 
 # Raise this with any change to what is drawn: it names the folder that phantoms are kept in.
 PHANTOM_VERSION = 1

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from gliobench.boxes import Array
-from gliobench.data.nifti import MAX_VOXELS, Geometry
+from gliobench.config.arrays import Array
 from gliobench.errors import InputError
+from gliobench.io.nifti import MAX_VOXELS, Geometry
 
 
 def working_shape(geometry: Geometry, source: str) -> tuple[int, ...]:

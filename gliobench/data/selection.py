@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gliobench.config.labels import MODALITIES
+from gliobench.config.official_cases import is_official, official_cases, training_folds
+from gliobench.config.task import Task
 from gliobench.data.discovery import SEG, Found, find_scanned
 from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import phantom_ids
 from gliobench.errors import InputError, abridged, counted
-from gliobench.labels import MODALITIES
-from gliobench.roster import is_official, roster, training_folds
-from gliobench.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def _never_labelled(key: str, found: Found[Path]) -> bool:
 
 
 def _is_validation(key: str) -> bool:
-    return key in roster() and not roster()[key].fold
+    return key in official_cases() and not official_cases()[key].fold
 
 
 def _from_manifest(folder: Path, manifest: Manifest, advice: str) -> list[Found[Path]]:

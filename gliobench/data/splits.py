@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gliobench.config.official_cases import training_folds
+from gliobench.config.task import FOLDS, Task
 from gliobench.data.manifests import Manifest, Part
+from gliobench.data.problems import Problem
 from gliobench.errors import InputError
-from gliobench.files import digest
-from gliobench.findings import Problem
-from gliobench.roster import training_folds
-from gliobench.task import FOLDS, Task
+from gliobench.io.files import digest
 
 VAL_SHARE = 0.1
 

@@ -3,9 +3,10 @@
 import cc3d
 import numpy as np
 
-from gliobench.boxes import Array, bounding_box
-from gliobench.labels import Tissue
-from gliobench.recipe import Post
+from gliobench.config.arrays import Array
+from gliobench.config.labels import Tissue
+from gliobench.config.recipe import Post
+from gliobench.data.boxes import bounding_box
 
 
 def postprocess(tissues: Array, settings: Post) -> None:

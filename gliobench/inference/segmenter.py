@@ -11,23 +11,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gliobench import team
-from gliobench.boxes import Array, Box, Window
-from gliobench.data.augmentation import normalise
+from gliobench.config.arrays import Array
+from gliobench.config.labels import Convention
+from gliobench.config.recipe import Post, Recipe
+from gliobench.data.boxes import Box, Window
 from gliobench.data.cache import Prepared
-from gliobench.data.labelmaps import encode_label_map
+from gliobench.data.label_maps import encode_label_map
 from gliobench.data.resampling import to_own_grid
-from gliobench.files import write_whole
-from gliobench.hardware import Hardware, memory_advice
+from gliobench.inference.normalisation import normalise
 from gliobench.inference.postprocessing import postprocess
-from gliobench.inference.tiling import covering
-from gliobench.labels import Convention
-from gliobench.memory import with_memory_reused
+from gliobench.inference.sliding_window import covering
+from gliobench.io.files import write_atomically
 from gliobench.models.building import contract_of, head_of
 from gliobench.models.heads import HEADS, Head
-from gliobench.parallel import map_ahead
-from gliobench.progress import track
-from gliobench.recipe import Post, Recipe
+from gliobench.runtime import distributed
+from gliobench.runtime.allocator import with_memory_reused
+from gliobench.runtime.device import Hardware, memory_advice
+from gliobench.runtime.progress import track
+from gliobench.runtime.workers import map_ahead
 
 
 class Scans:
@@ -84,19 +85,21 @@ def write_predictions(
 
     While the network is at work on one case, a thread reads the next and another finishes and writes the last.
     """
-    rounds = [wanted[start : start + team.size()] for start in range(0, len(wanted), team.size())]
+    rounds = [
+        wanted[start : start + distributed.world_size()] for start in range(0, len(wanted), distributed.world_size())
+    ]
     first = next(iter(members))
 
     def read(cases: Sequence[tuple[Prepared, Path]]) -> list[Scans]:
-        own = [Scans(case) for case, _ in team.share(cases)]
+        own = [Scans(case) for case, _ in distributed.shard(cases)]
         for scans in own:
             first.raw(scans)
         return own
 
     def write(done: tuple[Sequence[tuple[Prepared, Path]], list[_Decided]]) -> None:
         paths, own = [path for _, path in done[0]], [each.encoded(convention) for each in done[1]]
-        contents = [content for part in team.gather(own) for content in part]
-        team.by_lead(lambda: list(map(write_whole, paths, contents)))
+        contents = [content for part in distributed.all_gather(own) for content in part]
+        distributed.on_rank_zero(lambda: list(map(write_atomically, paths, contents)))
 
     ahead = track(
         zip(with_memory_reused(rounds), map_ahead(read, rounds, jobs=1), strict=True), "Predicting", len(rounds)

@@ -6,13 +6,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from gliobench.contract import Contract
+from gliobench.config.contract import Contract
+from gliobench.config.labels import MODALITIES
+from gliobench.config.recipe import Recipe
 from gliobench.errors import InputError
-from gliobench.factories import explain
-from gliobench.labels import MODALITIES
+from gliobench.models.factories import explain
 from gliobench.models.heads import HEADS, Head
-from gliobench.recipe import Recipe
-from gliobench.registry import Model
+from gliobench.models.registry import Model
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def parts_of(network: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Mod
             yield prefix + name, child
 
 
-def rehearse(model: Model, recipe: Recipe, act: Callable[[nn.Module, torch.device], T]) -> T:
+def on_meta_device(model: Model, recipe: Recipe, act: Callable[[nn.Module, torch.device], T]) -> T:
     """`act` on a new network without computing anything or, if the network needs real values, on the CPU."""
 
     def attempt(device: torch.device) -> T:
@@ -78,7 +78,7 @@ def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
             raise InputError(f"{model.name} has no parameters to train.")
         fits = contract.size or not any(side % contract.side_multiple for side in patch)
         advice = "" if fits else f"Set data.patch to sides that are multiples of {contract.side_multiple}."
-        _try(model, network.train(training), (recipe.train.piece, *patch), device, advice)
+        _try(model, network.train(training), (recipe.train.micro_batch, *patch), device, advice)
         if not (recipe.infer.tiled or contract.size):
             sides = [count * contract.side_multiple for count in (2, 3, 2)]
             advice = f"Say what it takes with {_DECLARE}(side_multiple=...) or (size=...)."
@@ -86,7 +86,7 @@ def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
         if training:
             _check_loss(recipe, contract)
 
-    rehearse(model, recipe, check)
+    on_meta_device(model, recipe, check)
 
 
 def _try(model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str) -> None:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gliobench.contract import HeadName
-from gliobench.labels import REGIONS, Tissue
+from gliobench.config.contract import HeadName
+from gliobench.config.labels import REGIONS, Tissue
 
 
 class Head(ABC):

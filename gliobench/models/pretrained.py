@@ -6,7 +6,7 @@ from pathlib import Path
 from torch import nn
 
 from gliobench.errors import InputError
-from gliobench.factories import explain
+from gliobench.models.factories import explain
 from gliobench.models.weights import load_weights, read_state
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")

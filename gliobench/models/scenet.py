@@ -19,8 +19,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gliobench.contract import Contract
-from gliobench.labels import MODALITIES, REGIONS
+from gliobench.config.contract import Contract
+from gliobench.config.labels import MODALITIES, REGIONS
 from gliobench.models.layers import EVONORM_GROUPS, ChannelNorm, ConvBN, EvoNorm, interleave
 
 Norm = Callable[[int], nn.Module]

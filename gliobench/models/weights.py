@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from gliobench.errors import InputError, abridged
-from gliobench.files import write_whole
+from gliobench.io.files import write_atomically
 
 _WRAPPING_KEYS = ("state_dict", "model_state_dict", "network_weights", "model", "net")
 _WRAPPING_PREFIXES = ("module.", "_orig_mod.", "model.")
@@ -19,7 +19,9 @@ _WRAPPING_PREFIXES = ("module.", "_orig_mod.", "model.")
 def save_weights(network: nn.Module, path: Path) -> None:
     # safetensors refuses tensors that are channels-last or that share memory.
     state = network.state_dict().items()
-    write_whole(path, save({name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in state}))
+    write_atomically(
+        path, save({name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in state})
+    )
 
 
 def read_state(path: Path) -> dict[str, Tensor]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gliobench.data.nifti import Geometry
+from gliobench.config.labels import CONVENTIONS, Convention
+from gliobench.config.official_cases import official_cases
 from gliobench.errors import choose
-from gliobench.labels import CONVENTIONS, Convention
-from gliobench.roster import roster
+from gliobench.io.nifti import Geometry
 
 # Every edition's grid: left, posterior, superior, 1 mm, and in ITK's terms the origin (0, -239, 0).
 OFFICIAL_GEOMETRY = Geometry.at(
@@ -27,7 +27,9 @@ class Portal:
     @property
     def cases(self) -> list[str]:
         """The official validation cases."""
-        return sorted(row.case for row in roster().values() if (row.edition, row.set) == (self.edition, "validation"))
+        return sorted(
+            row.case for row in official_cases().values() if (row.edition, row.set) == (self.edition, "validation")
+        )
 
     def key(self, stem: str) -> str:
         """What the portal knows a case, or a file's name less `.nii.gz`, by."""

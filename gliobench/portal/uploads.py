@@ -4,24 +4,24 @@ from pathlib import Path
 
 import numpy as np
 
-from gliobench.archives import Member, members_of
-from gliobench.data.labelmaps import signed_convention, tumour_of, values_in
-from gliobench.data.nifti import Geometry, read_volume
+from gliobench.data.label_maps import signed_convention, tumour_of, values_in
+from gliobench.data.problems import CheckResult, Problem
 from gliobench.errors import InputError
-from gliobench.files import PathLike
-from gliobench.findings import Problem, Report
-from gliobench.parallel import map_ahead
+from gliobench.io.archives import ArchivedFile, files_in_archive
+from gliobench.io.files import PathLike
+from gliobench.io.nifti import Geometry, read_volume
 from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
-from gliobench.progress import track
+from gliobench.runtime.progress import track
+from gliobench.runtime.workers import map_ahead
 
 _IGNORED = ("__", "._", "~", ".DS_Store")
 _SUFFIX = ".nii.gz"
 
 
-def check_upload(edition: str, archive: PathLike, partial: bool = False) -> Report:
+def check_upload(edition: str, archive: PathLike, partial: bool = False) -> CheckResult:
     """Check a zip or tar for the portal of `edition`. With `partial`, missing cases are no problem."""
     portal = find_portal(edition)
-    with members_of(Path(archive)) as members:
+    with files_in_archive(Path(archive)) as members:
         counted = [member for member in members if not member.name.startswith(_IGNORED)]
         problems, sent = _check_names(counted, portal)
         maps = [member for member in counted if member.name.lower().endswith((".nii", _SUFFIX))]
@@ -32,10 +32,10 @@ def check_upload(edition: str, archive: PathLike, partial: bool = False) -> Repo
     if not partial:
         cause = "no file, and the portal's mean is silently over the others"
         problems += [Problem("left out", cause, case) for case in portal.cases if case not in sent]
-    return Report(len(sent), problems)
+    return CheckResult(len(sent), problems)
 
 
-def _check_names(members: list[Member], portal: Portal) -> tuple[list[Problem], set[str]]:
+def _check_names(members: list[ArchivedFile], portal: Portal) -> tuple[list[Problem], set[str]]:
     official = {portal.key(case): case for case in portal.cases}
     problems, sent = list[Problem](), set[str]()
     for member in members:
@@ -53,7 +53,7 @@ def _check_names(members: list[Member], portal: Portal) -> tuple[list[Problem], 
     return problems, sent
 
 
-def _check_map(member: Member, portal: Portal) -> list[Problem]:
+def _check_map(member: ArchivedFile, portal: Portal) -> list[Problem]:
     name = str(member.path)
 
     def without_name(error: InputError) -> str:

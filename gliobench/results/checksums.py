@@ -3,14 +3,13 @@
 import hashlib
 from pathlib import Path
 
-from gliobench.files import file_digest, write_whole
+from gliobench.io.files import file_digest, write_atomically
 from gliobench.results.folder import RunFolder
 from gliobench.results.record import Result
 
 
 def finish(folder: RunFolder, result: Result) -> None:
     """Write the checksums, and then the result, which is among them."""
-    result = result.model_copy(update={"checksummed": True})
     digests = {_name(folder, path): file_digest(path) for path in _covered(folder)}
     _write(folder, digests | {folder.result_file.name: hashlib.sha256(result.text().encode()).hexdigest()})
     result.write(folder.result_file)
@@ -49,4 +48,4 @@ def _read(folder: RunFolder) -> dict[str, str]:
 
 
 def _write(folder: RunFolder, digests: dict[str, str]) -> None:
-    write_whole(folder.checksums_file, "".join(f"{value}  {name}\n" for name, value in sorted(digests.items())))
+    write_atomically(folder.checksums_file, "".join(f"{value}  {name}\n" for name, value in sorted(digests.items())))

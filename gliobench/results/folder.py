@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from gliobench.errors import InputError, bulleted
-from gliobench.files import sweep_drafts, write_whole
-from gliobench.results.record import DataPlace, Membership, Official, Patients, Plan, Result
+from gliobench.io.files import remove_abandoned_files, write_atomically
+from gliobench.results.record import DataFile, Membership, PatientsFile, Plan, PortalScores, Result
 from gliobench.scoring.table import Scores, by_case_csv, read_rows
 
 RUNS = Path("runs")
@@ -63,21 +62,21 @@ class RunFolder:
     def official_file(self, edition: str) -> Path:
         return self.path / f"official-{edition}.json"
 
-    def official(self) -> list[Official]:
-        return [Official.read(path) for path in sorted(self.path.glob(self.official_file("*").name))]
+    def official(self) -> list[PortalScores]:
+        return [PortalScores.read(path) for path in sorted(self.path.glob(self.official_file("*").name))]
 
     def write_cases(self, cases: dict[str, Membership], data: Path) -> None:
-        write_whole(self.split_file, by_case_csv(("part",), {case: [each.part] for case, each in cases.items()}))
-        Patients(cases=cases).write(self.patients_file)
-        DataPlace(path=str(data.absolute())).write(self.data_file)
+        write_atomically(self.split_file, by_case_csv(("part",), {case: [each.part] for case, each in cases.items()}))
+        PatientsFile(cases=cases).write(self.patients_file)
+        DataFile(path=str(data.absolute())).write(self.data_file)
 
     def data(self) -> Path | None:
         """Where the scans were, if they still are."""
-        path = Path(DataPlace.read(self.data_file).path) if self.data_file.exists() else None
+        path = Path(DataFile.read(self.data_file).path) if self.data_file.exists() else None
         return path if path and path.exists() else None
 
     def patients(self) -> dict[str, Membership]:
-        return Patients.read(self.patients_file).cases
+        return PatientsFile.read(self.patients_file).cases
 
     def stored_plan(self) -> Plan | None:
         return Plan.read(self.plan_file) if self.plan_file.exists() else None
@@ -101,7 +100,8 @@ class RunFolder:
                 self._check_same(stored, plan)
             else:
                 plan.write(self.plan_file)
-            sweep_drafts(self.path)
+            remove_abandoned_files(self.path)
+            remove_abandoned_files(self.predictions)
             yield
 
     def _check_same(self, stored: Plan, plan: Plan) -> None:
@@ -123,13 +123,3 @@ def prediction_path(folder: Path, case: str) -> Path:
 def check_empty(folder: Path) -> None:
     if any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished run."""
-
-    folder: Path
-    result: Result
-    scores: Scores
-    leaderboard_page: Path

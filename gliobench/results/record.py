@@ -7,13 +7,13 @@ from typing import Self
 
 from pydantic import Field, JsonValue
 
+from gliobench.config.labels import ConventionName
+from gliobench.config.recipe import HARDWARE_KEYS, Recipe
+from gliobench.config.schema import Frozen, Table, flatten
+from gliobench.config.task import Task
 from gliobench.errors import InputError
-from gliobench.files import digest, write_whole
-from gliobench.labels import ConventionName
-from gliobench.recipe import HARDWARE_KEYS, Recipe
-from gliobench.schema import Frozen, Table, flatten
-from gliobench.scoring.table import Mean, Row, mean_dice
-from gliobench.task import Task
+from gliobench.io.files import digest, write_atomically
+from gliobench.scoring.table import CaseScores, Mean, mean_dice
 
 FORMAT_VERSION = 1
 
@@ -27,7 +27,7 @@ class Stored(Frozen):
         return self.model_dump_json(indent=1) + "\n"
 
     def write(self, path: Path) -> None:
-        write_whole(path, self.text())
+        write_atomically(path, self.text())
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -44,7 +44,7 @@ class Stored(Frozen):
         return cls.parse(table, path.name)
 
 
-class Counts(Frozen):
+class PartSizes(Frozen):
     train: int
     val: int
     test: int
@@ -72,7 +72,7 @@ class Plan(Stored):
     protocol: str
     labels: ConventionName
     """Of the predictions."""
-    cases: Counts
+    cases: PartSizes
     split_digest: str
     data_digest: str
     test_digest: str
@@ -129,13 +129,13 @@ class Membership(Frozen):
     """Of a test case's reference map."""
 
 
-class Patients(Stored):
+class PatientsFile(Stored):
     """Whose each case of a run is. This never leaves the run folder."""
 
     cases: dict[str, Membership]
 
 
-class DataPlace(Stored):
+class DataFile(Stored):
     """Where a run's scans were. This never leaves the run folder."""
 
     path: str
@@ -170,13 +170,13 @@ class Result(Plan):
         return mean_dice(self.scores) or 0.0
 
 
-class Official(Stored):
+class PortalScores(Stored):
     """A portal's scores for a run, on an edition's validation set."""
 
     protocol: str = Field(pattern=r"^\w+$")
     missing: int
     scores: dict[str, Mean]
-    per_case: dict[str, Row]
+    per_case: dict[str, CaseScores]
 
 
 class Record(Result):
@@ -184,6 +184,6 @@ class Record(Result):
 
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """95 %, by column and for `mean_dice`. Computed on adding the run, since a private one keeps no rows."""
-    per_case: dict[str, Row] | None
+    per_case: dict[str, CaseScores] | None
     """None for a private task."""
-    official: list[Official] = Field(default_factory=list)
+    official: list[PortalScores] = Field(default_factory=list)

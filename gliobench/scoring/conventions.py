@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gliobench.boxes import Array
-from gliobench.data.labelmaps import settle_predictions, settle_truth, shared
+from gliobench.config.arrays import Array
+from gliobench.config.labels import CONVENTIONS, Convention
+from gliobench.data.label_maps import settle_predictions, settle_truth, shared
 from gliobench.errors import InputError
-from gliobench.labels import CONVENTIONS, Convention
-from gliobench.scoring.pairs import Compared
+from gliobench.scoring.pairs import ScoredFiles
 
 # Necrosis and oedema are swapped when each is taken for the other over this many times as often as not.
 SWAP_EVIDENCE = 2
@@ -17,10 +17,10 @@ STATE_TRUTH = "Say which they use with --truth-labels."
 
 
 def settle(
-    cases: Mapping[str, Compared], pred_labels: Convention | None, truth_labels: Convention | None, trust_names: bool
+    cases: Mapping[str, ScoredFiles], pred_labels: Convention | None, truth_labels: Convention | None, trust_names: bool
 ) -> tuple[Convention, Convention]:
     """The conventions of the predictions and of the reference maps, or an error that says how to state them."""
-    confusions = {case: each.comparison.confusion for case, each in cases.items()}
+    confusions = {case: each.scored.confusion for case, each in cases.items()}
     predicted, true = (
         {case: set(np.flatnonzero(counts.sum(axis)).tolist()) for case, counts in confusions.items()} for axis in (1, 0)
     )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from pykdtree.kdtree import KDTree
 
-from gliobench.boxes import Array
+from gliobench.config.arrays import Array
 
 BORDER = 2
 _NEIGHBOURS = np.indices((2 * BORDER + 1,) * 3).reshape(3, -1).T - BORDER
@@ -23,7 +23,7 @@ _BINS_PER_STEP = 8
 _ROUNDING_MM = 1e-6
 
 
-class Grid:
+class VoxelGrid:
     def __init__(self, shape: tuple[int, ...], spacing_mm: Array) -> None:
         self.shape, self.spacing_mm = shape, spacing_mm
         self.strides = np.array([shape[1] * shape[2], shape[2], 1])
@@ -60,7 +60,7 @@ class Grid:
 class Surface:
     """Points, each weighing its area or all the same."""
 
-    def __init__(self, grid: Grid, points: Array, areas: Array | None = None) -> None:
+    def __init__(self, grid: VoxelGrid, points: Array, areas: Array | None = None) -> None:
         self.grid, self.points = grid, points
         self.weights = np.ones(len(points)) if areas is None else areas
 

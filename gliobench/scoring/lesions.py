@@ -6,11 +6,12 @@ from itertools import combinations
 import cc3d
 import numpy as np
 
-from gliobench.boxes import Array, Box, bounding_box
+from gliobench.config.arrays import Array
+from gliobench.data.boxes import Box, bounding_box
 from gliobench.scoring.distances import Surface
 from gliobench.scoring.protocols import LesionRule
 from gliobench.scoring.surfaces import ElementSurfaces, area_hd95
-from gliobench.scoring.table import Row
+from gliobench.scoring.table import CaseScores
 
 
 class Lesions:
@@ -23,7 +24,7 @@ class Lesions:
         self.box = tight if tight.empty else Box(*(np.array(tight) + np.array([[-margin], [margin]])).tolist())
         self.footprints = _dilated(np.ascontiguousarray(true[self.box.slices]), rule.dilations)
 
-    def scores(self, predicted_bit: int, true_bit: int, penalty_mm: float) -> Row:
+    def scores(self, predicted_bit: int, true_bit: int, penalty_mm: float) -> CaseScores:
         components, component_count = _labelled(self.masks, predicted_bit)
         footprints, lesion_count = _labelled(self.footprints, true_bit)
 

@@ -6,15 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from gliobench.boxes import Array, bounding_box
-from gliobench.data.labelmaps import whole_labels
+from gliobench.config.arrays import Array
+from gliobench.config.labels import HIGHEST_LABEL, REGIONS, Convention
+from gliobench.data.boxes import bounding_box
+from gliobench.data.label_maps import whole_labels
 from gliobench.errors import InputError
-from gliobench.labels import HIGHEST_LABEL, REGIONS, Convention
-from gliobench.scoring.distances import BORDER, Grid
+from gliobench.scoring.distances import BORDER, VoxelGrid
 from gliobench.scoring.lesions import Lesions
 from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
-from gliobench.scoring.table import Row
+from gliobench.scoring.table import CaseScores
 
 _VALUES = HIGHEST_LABEL + 1
 # In the array of masks, bits 0 to 2 are the predicted regions and bits 3 to 5 the true ones.
@@ -42,23 +43,23 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    scores: Row
+class ScoredCase:
+    scores: CaseScores
     penalised: list[str]
     """The columns that hold a penalty."""
     confusion: Array
     """Voxels by predicted value and true value."""
 
 
-def compare(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> Comparison:
+def score_case(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> ScoredCase:
     """Score two maps of one shape."""
     pair = _Pair(prediction, truth, spacing_mm, rules)
-    scores, penalised = Row(), list[str]()
+    scores, penalised = CaseScores(), list[str]()
     for region, bits in _BITS.items():
         row, penalties = pair.region(*bits)
         scores |= {f"{metric}_{region}": value for metric, value in row.items()}
         penalised += [f"{metric}_{region}" for metric in penalties]
-    return Comparison(scores, penalised, pair.confusion)
+    return ScoredCase(scores, penalised, pair.confusion)
 
 
 def dice(tp: int, fp: int, fn: int) -> float:
@@ -85,7 +86,7 @@ class _Pair:
 
         self.bits_of_pair = _region_bits(prediction.convention, 0)[:, None] | _region_bits(truth.convention, 1)
         packed[in_tumour] = self.bits_of_pair.take(value_pairs)
-        self.masks, self.grid = packed, Grid(packed.shape, spacing_mm)
+        self.masks, self.grid = packed, VoxelGrid(packed.shape, spacing_mm)
 
     @cached_property
     def voxel_surfaces(self) -> VoxelSurfaces:
@@ -100,12 +101,12 @@ class _Pair:
         rule = self.protocol.lesions
         return Lesions(self.masks, sum(true for _, true in _BITS.values()), self.elements, rule) if rule else None
 
-    def region(self, predicted: int, true: int) -> tuple[Row, list[str]]:
+    def region(self, predicted: int, true: int) -> tuple[CaseScores, list[str]]:
         """The scores of the masks with these bits, and which of them hold a penalty."""
         states = self.bits_of_pair & (predicted | true)
         tp, fp, fn, tn = (int(self.confusion[states == each].sum()) for each in (predicted | true, predicted, true, 0))
         both, neither, blank = bool(tp + fp and tp + fn), not (tp or fp or fn), self.penalty_mm is None
-        row: Row = {
+        row: CaseScores = {
             "dice": dice(tp, fp, fn),
             "hd95": self._hd95(predicted, true) if both else None if blank else 0.0 if neither else self.penalty_mm,
             "sensitivity": tp / (tp + fn) if tp + fn else 1.0 if neither else None if blank else 0.0,

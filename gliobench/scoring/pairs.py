@@ -8,14 +8,14 @@ from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
-from gliobench.archives import Readable
-from gliobench.data.labelmaps import signed_convention
-from gliobench.data.nifti import aligned, read_volume
-from gliobench.labels import Convention
-from gliobench.memory import reusing_memory
-from gliobench.parallel import map_ahead
-from gliobench.progress import track
-from gliobench.scoring.metrics import Comparison, LabelMap, Rules, compare
+from gliobench.config.labels import Convention
+from gliobench.data.label_maps import signed_convention
+from gliobench.io.archives import Readable
+from gliobench.io.nifti import aligned, read_volume
+from gliobench.runtime.allocator import reusing_memory
+from gliobench.runtime.progress import track
+from gliobench.runtime.workers import map_ahead
+from gliobench.scoring.metrics import LabelMap, Rules, ScoredCase, score_case
 from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.table import Scores
 
@@ -27,23 +27,23 @@ Pair = tuple[Readable, Readable]
 
 
 @dataclass(frozen=True)
-class Compared:
-    comparison: Comparison
+class ScoredFiles:
+    scored: ScoredCase
     signatures: tuple[Convention | None, Convention | None]
     """The convention of each of the two files, if gliobench wrote it."""
 
 
 @reusing_memory()
-def compare_pairs(
+def score_pairs(
     pairs: Mapping[str, Pair],
     conventions: tuple[Convention, Convention],
     rules: Rules,
     jobs: int | None = None,
     assume_aligned: bool = False,
-) -> dict[str, Compared]:
-    def compare_pair(pair: Pair) -> Compared:
+) -> dict[str, ScoredFiles]:
+    def score_pair(pair: Pair) -> ScoredFiles:
         prediction, truth = map(read_volume, pair)
-        comparison = compare(
+        scored = score_case(
             LabelMap(
                 aligned(prediction, truth.geometry, truth.source, assume_aligned), conventions[0], prediction.source
             ),
@@ -51,13 +51,13 @@ def compare_pairs(
             truth.geometry.spacing_mm,
             rules,
         )
-        return Compared(comparison, (signed_convention(prediction), signed_convention(truth)))
+        return ScoredFiles(scored, (signed_convention(prediction), signed_convention(truth)))
 
     # Each thread takes a case, so the KD-tree must not start a team of threads inside each.
     keep_to_one_core = partial(_openmp().limit, limits=1)
     # An open archive cannot be handed to another process.
     in_processes = len(pairs) >= MANY_PAIRS and all(isinstance(file, Path) for pair in pairs.values() for file in pair)
-    compared = map_ahead(compare_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
+    compared = map_ahead(score_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
     return dict(zip(pairs, track(compared, "Scoring", len(pairs)), strict=True))
 
 
@@ -67,6 +67,6 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
-def scores_of(compared: Mapping[str, Compared], protocol: Protocol) -> Scores:
-    penalised = Counter(column for each in compared.values() for column in each.comparison.penalised)
-    return Scores(protocol.name, {case: each.comparison.scores for case, each in compared.items()}, penalised)
+def scores_of(compared: Mapping[str, ScoredFiles], protocol: Protocol) -> Scores:
+    penalised = Counter(column for each in compared.values() for column in each.scored.penalised)
+    return Scores(protocol.name, {case: each.scored.scores for case, each in compared.items()}, penalised)

@@ -4,15 +4,14 @@ Both are found for up to eight masks at once, each a bit of one byte array with 
 """
 
 import math
-import runpy
 from functools import cache
-from importlib.metadata import distribution
+from importlib.resources import files
 from itertools import product
 
 import numpy as np
 
-from gliobench.boxes import Array
-from gliobench.scoring.distances import Grid, Surface, distances_at
+from gliobench.config.arrays import Array
+from gliobench.scoring.distances import Surface, VoxelGrid, distances_at
 
 SHARE = 0.95
 
@@ -20,7 +19,7 @@ SHARE = 0.95
 class VoxelSurfaces:
     """Until 2022, as in medpy: the voxels of a mask that have a face neighbour outside it."""
 
-    def __init__(self, masks: Array, grid: Grid) -> None:
+    def __init__(self, masks: Array, grid: VoxelGrid) -> None:
         flat, margin = masks.ravel(), grid.strides[0]
         shifted = [flat[margin + step : flat.size - margin + step] for step in (*grid.strides, *-grid.strides)]
         interior = shifted[0] & shifted[1]
@@ -46,7 +45,7 @@ class ElementSurfaces:
     2x2x2 voxels that is partly inside a mask. A block is known by its first voxel.
     """
 
-    def __init__(self, masks: Array, grid: Grid) -> None:
+    def __init__(self, masks: Array, grid: VoxelGrid) -> None:
         flat = some = every = masks.ravel()
         for step in grid.strides:
             some, every = some[:-step] | some[step:], every[:-step] & every[step:]
@@ -66,17 +65,19 @@ class ElementSurfaces:
         # A block's eight bytes each hold this bit; the product gathers them into its top byte.
         lowest_bits = (self.blocks[chosen] >> np.uint64(bit.bit_length() - 1)) & np.uint64(0x0101010101010101)
         codes = (lowest_bits * np.uint64(0x0102040810204080) >> np.uint64(56)).astype(np.intp)
-        points, areas = self.points[chosen], _areas(tuple(self.grid.spacing_mm[::-1]))
+        points, areas = self.points[chosen], block_areas(tuple(self.grid.spacing_mm[::-1]))
         a_corner_inside = self.corners[[max(code.bit_length() - 1, 0) for code in range(256)]]
         return Surface(self.grid, points, areas[codes]), points + a_corner_inside[codes]
 
 
 @cache
-def _areas(spacing_mm: tuple[float, ...]) -> Array:
-    # Where a block can be triangulated in several ways, only the organisers' table gives their scores.
-    # Its file is run by itself, since importing the package takes a third of a second for SciPy.
-    tables = runpy.run_path(str(distribution("surface-distance").locate_file("surface_distance/lookup_tables.py")))
-    return np.asarray(tables["create_table_neighbour_code_to_surface_area"](spacing_mm))
+def block_areas(spacing_mm: tuple[float, ...]) -> Array:
+    """The surface area in a block of 2x2x2 voxels, by the block's code. `spacing_mm` is along (x, y, z)."""
+    lines = (files("gliobench.scoring") / "marching_cubes.csv").read_text(encoding="utf-8").splitlines()
+    triangles = np.loadtxt(lines, int, delimiter=",")
+    x, y, z = spacing_mm
+    projections = triangles[:, 1:] / 8 * (y, x, x) * (z, z, y)
+    return np.bincount(triangles[:, 0], [np.linalg.norm(projection) for projection in projections], minlength=256)
 
 
 def area_hd95(first: Surface, second: Surface) -> float:

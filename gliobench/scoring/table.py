@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from gliobench.config.labels import REGIONS
+from gliobench.config.schema import Frozen
 from gliobench.errors import counted
-from gliobench.labels import REGIONS
-from gliobench.schema import Frozen
-from gliobench.spreadsheets import as_text, to_csv
+from gliobench.io.spreadsheets import as_text, to_csv
 
 METRIC_TITLES = {
     "dice": "Dice",
@@ -28,7 +28,7 @@ RATIOS = ("dice", "sensitivity", "specificity", "precision", "nsd", "lesion_dice
 MEAN_DICE = "mean_dice"
 """A column beside those of the regions: their mean."""
 
-Row = dict[str, float | None]
+CaseScores = dict[str, float | None]
 """One case's scores by column, `<metric>_<region>`. None is undefined."""
 
 
@@ -43,7 +43,7 @@ class Mean(Frozen):
 @dataclass(frozen=True)
 class Scores:
     protocol: str
-    cases: dict[str, Row]
+    cases: dict[str, CaseScores]
     penalised: Mapping[str, int] = field(default_factory=dict)
     """By column, where there are any."""
 
@@ -70,7 +70,7 @@ class Scores:
         return by_case_csv(columns, {case: [row.get(each) for each in columns] for case, row in self.cases.items()})
 
 
-def read_rows(text: str) -> dict[str, Row]:
+def read_rows(text: str) -> dict[str, CaseScores]:
     """The cases of `Scores.to_csv`."""
     rows = {row.pop("case").removeprefix("'"): row for row in csv.DictReader(io.StringIO(text))}
     return {case: {key: float(cell) if cell else None for key, cell in row.items()} for case, row in rows.items()}

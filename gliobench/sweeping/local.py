@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import cycle, islice
 from queue import SimpleQueue
 
-from gliobench.hardware import gpu_count, pick_device
-from gliobench.interruptions import deferred_signals
-from gliobench.parallel import default_jobs
-from gliobench.progress import clock
+from gliobench.runtime.device import gpu_count, pick_device
+from gliobench.runtime.progress import clock
+from gliobench.runtime.signals import deferred_signals
+from gliobench.runtime.workers import default_jobs
 from gliobench.sweeping.jobs import Failure, Job, Launcher
 
 _SECONDS_BETWEEN_LOOKS = 0.2

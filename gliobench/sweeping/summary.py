@@ -3,46 +3,49 @@
 from pathlib import Path
 
 from gliobench.analysis.cases import by_region
-from gliobench.analysis.entries import Entry, beyond_pools, entries
-from gliobench.analysis.published import Published, gap, shipped_scores
-from gliobench.pages import cells
-from gliobench.pages.leaderboard import record_of
-from gliobench.pages.sheets import Sheet
+from gliobench.analysis.pooling import LeaderboardRow, beyond_pools, entries
+from gliobench.analysis.published import PublishedScore, gap, shipped_scores
+from gliobench.config.schema import setting_text
+from gliobench.reporting import cells
+from gliobench.reporting.leaderboard import record_of
+from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder
-from gliobench.schema import setting_text
+from gliobench.results.run import Run
 from gliobench.scoring.table import MEAN_DICE, column_title, decimals
-from gliobench.sweeping.grid import Grid
-from gliobench.sweeping.schedule import Row
+from gliobench.sweeping.job_queue import CombinationRuns
+from gliobench.sweeping.spec import SweepSpec
 
 
-def summarise(grid: Grid, rows: list[Row]) -> Sheet:
-    wanted = (grid.published.source, str(grid.published.table)) if grid.published else None
+def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
+    wanted = (spec.published.source, str(spec.published.table)) if spec.published else None
     published = [each for each in shipped_scores() if (each.source, each.table) == wanted]
     lines, matched = [], []
     for row in rows:
         same = [
-            each for each in published if (each.model, each.changes) == (row.point.model.lower(), row.point.options)
+            each
+            for each in published
+            if (each.model, each.changes) == (row.combination.model.lower(), row.combination.options)
         ]
-        same = [each for each in same if each.task == row.point.task.lower()] or same
+        same = [each for each in same if each.task == row.combination.task.lower()] or same
         matched += same
         who = {
-            "Model": row.point.model,
-            "Options": " ".join(setting_text(*option) for option in row.point.options.items()),
-            "Task": row.point.task,
+            "Model": row.combination.model,
+            "Options": " ".join(setting_text(*option) for option in row.combination.options.items()),
+            "Task": row.combination.task,
         }
-        finished: list[Entry | None] = [*_finished(row.folders)]
+        finished: list[LeaderboardRow | None] = [*_finished(row.folders)]
         for entry in finished or [None]:
             figures = _measured(entry) if entry else {"Status": "not run"}
             lines += [who | figures | _beside(each, entry) for each in same] or [who | figures]
-    return Sheet.of(lines + [_beside(each, None) for each in published if each not in matched])
+    return TextTable.of(lines + [_beside(each, None) for each in published if each not in matched])
 
 
-def _finished(folders: list[Path]) -> list[Entry]:
-    found = entries(record_of(folder) for folder in map(RunFolder, folders) if folder.result_file.exists())
+def _finished(folders: list[Path]) -> list[LeaderboardRow]:
+    found = entries(record_of(Run.read(folder)) for folder in folders if RunFolder(folder).result_file.exists())
     return beyond_pools(found, found)
 
 
-def _measured(entry: Entry) -> cells.Cells:
+def _measured(entry: LeaderboardRow) -> cells.Cells:
     means = {column: entry.scores[column].mean for column in by_region("dice", "hd95")}
     figures = {MEAN_DICE: entry.mean_dice} | means
     return {
@@ -56,7 +59,7 @@ def _measured(entry: Entry) -> cells.Cells:
     }
 
 
-def _beside(published: Published, entry: Entry | None) -> cells.Cells:
+def _beside(published: PublishedScore, entry: LeaderboardRow | None) -> cells.Cells:
     imported = ((record, each) for record in (entry.records if entry else ()) for each in record.official)
     gaps = [found.mean_dice for pair in imported if (found := gap(*pair, [published]))]
     return {

@@ -11,19 +11,18 @@ from pathlib import Path
 
 import torch
 
+from gliobench.config.recipe import Recipe
 from gliobench.errors import InputError
-from gliobench.factories import explain
-from gliobench.results.record import Plan
+from gliobench.models.factories import explain
 
 # Compiling takes minutes. At a tenth of a second for each, this many patches of 128³ take half an hour.
 LEAST_VOXELS = 20_000 * 128**3
 
 
-def repays_compiling(plan: Plan, device: torch.device) -> bool:
-    """Never on a CPU, where the compiled steps of both papers' networks are no faster, nor for an outside model."""
-    train = plan.recipe.train
-    voxels = train.total_steps(plan.cases.train) * train.batch * math.prod(plan.recipe.data.patch)
-    return device.type == "cuda" and voxels >= LEAST_VOXELS and not plan.model_digest and _has_triton(device)
+def repays_compiling(recipe: Recipe, training_cases: int, device: torch.device) -> bool:
+    """Only for a long run on a GPU. On a CPU the compiled steps of both papers' networks are no faster."""
+    voxels = recipe.train.total_steps(training_cases) * recipe.train.batch * math.prod(recipe.data.patch)
+    return device.type == "cuda" and voxels >= LEAST_VOXELS and _has_triton(device)
 
 
 def _has_triton(device: torch.device) -> bool:

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gliobench import team
-from gliobench.data.augmentation import realise
-from gliobench.data.sampling import Sample
-from gliobench.hardware import Hardware, memory_advice
+from gliobench.config.recipe import Recipe
 from gliobench.models.building import head_of
-from gliobench.recipe import Recipe
+from gliobench.runtime import distributed
+from gliobench.runtime.device import Hardware, memory_advice
+from gliobench.training.activation_checkpointing import recompute_parts
+from gliobench.training.augmentation import to_batch
 from gliobench.training.compilation import compiler_advice
-from gliobench.training.distribution import distributed
+from gliobench.training.data_parallel import data_parallel
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer
-from gliobench.training.recomputation import recompute_parts
+from gliobench.training.sampling import Sample
 from gliobench.training.thin_maps import guard_thin_maps
 
 _MEMORY_ADVICE = (
@@ -33,7 +33,9 @@ class Learner:
             guard_thin_maps(network)
         if recipe.train.recompute:
             recompute_parts(network)
-        self._shared = distributed(network, hardware.device, may_skip_weights) if team.size() > 1 else None
+        self._shared = (
+            data_parallel(network, hardware.device, may_skip_weights) if distributed.world_size() > 1 else None
+        )
         # Only steps are compiled. Predicting calls the network itself, since its shapes vary.
         self.is_compiled = recipe.train.compile is True
         self._forward = (
@@ -64,7 +66,7 @@ class Learner:
         return torch.stack(losses).sum()
 
     def _backward(self, samples: list[Sample]) -> Tensor:
-        scans, tissues = realise(samples, self.recipe.data.patch, self.hardware)
+        scans, tissues = to_batch(samples, self.recipe.data.patch, self.hardware)
         with self.hardware.autocast():
             logits = self._forward(scans)
         loss = segmentation_loss(logits, tissues, head_of(self.network), self.recipe.loss) / self.recipe.train.pieces

@@ -14,16 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gliobench import team
-from gliobench.data.sampling import Sampler
 from gliobench.errors import InputError
-from gliobench.files import write_whole
-from gliobench.interruptions import deferred_signals
-from gliobench.memory import with_memory_reused
-from gliobench.progress import track
+from gliobench.io.files import write_atomically
+from gliobench.runtime import distributed
+from gliobench.runtime.allocator import with_memory_reused
+from gliobench.runtime.process_state import seed_torch
+from gliobench.runtime.progress import track
+from gliobench.runtime.signals import deferred_signals
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
 from gliobench.training.optimizers import rate_factor
+from gliobench.training.sampling import Sampler
 
 CHECKPOINTS_BY_STEP = 4  # in a run, however short; the clock adds the rest
 SECONDS_BETWEEN_CHECKPOINTS = 60
@@ -96,14 +97,14 @@ class Trainer:
             samples = next(batches)
             interval.waited += time.perf_counter() - asked
             # Dropout then depends on the step alone, so a resumed run repeats an unbroken one.
-            seeds = np.random.SeedSequence([self.sampler.seed, step]).generate_state(team.size())
-            torch.manual_seed(int(seeds[team.rank()]))
+            seeds = np.random.SeedSequence([self.sampler.seed, step]).generate_state(distributed.world_size())
+            seed_torch(int(seeds[distributed.rank()]), self.learner.hardware.device)
             rate = self.recipe.optimizer.lr * rate_factor(self.recipe.schedule, step, self.steps)
             interval.losses.append(self.learner.step(samples, rate))
             progress.step = step + 1
 
             validating = self._reached(self.recipe.train.validations)
-            signalled, overdue = team.anyone(bool(signals), time.monotonic() >= self.checkpoint_due)
+            signalled, overdue = distributed.any_rank(bool(signals), time.monotonic() >= self.checkpoint_due)
             saving = signalled or overdue or self._reached(CHECKPOINTS_BY_STEP)
             if validating or saving or self._watched_epoch_ends() or progress.step % STEPS_BETWEEN_LOGS == 0:
                 self._log(interval, rate, validating)
@@ -136,7 +137,9 @@ class Trainer:
             progress.epoch_loss, progress.epoch_steps = 0.0, 0
 
     def _log(self, interval: _Interval, rate: float, validating: bool) -> None:
-        loss = fmean(team.gather(torch.stack(interval.losses).mean().item()))  # the one place that waits for the device
+        loss = fmean(
+            distributed.all_gather(torch.stack(interval.losses).mean().item())
+        )  # the one place that waits for the device
         seconds = time.perf_counter() - interval.started
         if not (math.isfinite(loss) and self.learner.is_finite()):
             raise InputError(
@@ -157,7 +160,7 @@ class Trainer:
             line["val_dice"] = self.shown["val Dice"] = self.validate()
             self._note_validation(line["val_dice"])
             self._enter_training_mode()
-        self.progress.log_bytes += team.by_lead(lambda: self.logbook.write(line))
+        self.progress.log_bytes += distributed.on_rank_zero(lambda: self.logbook.write(line))
 
     def _note_validation(self, dice: float) -> None:
         progress = self.progress
@@ -174,7 +177,7 @@ class Trainer:
 
     def _save(self) -> None:
         started = time.monotonic()
-        team.by_lead(self._write_checkpoint)
+        distributed.on_rank_zero(self._write_checkpoint)
         now = time.monotonic()
         self.checkpoint_due = now + max(SECONDS_BETWEEN_CHECKPOINTS, (now - started) / MAX_CHECKPOINT_SHARE)
 
@@ -186,13 +189,15 @@ class Trainer:
         }
         content = io.BytesIO()  # writing by itself, torch would report a full disk as an internal error
         torch.save(state, content)
-        write_whole(self.checkpoint, content.getbuffer())
+        write_atomically(self.checkpoint, content.getbuffer())
 
     def _resume(self) -> None:
-        if content := team.by_lead(lambda: self.checkpoint.read_bytes() if self.checkpoint.exists() else None):
+        if content := distributed.on_rank_zero(
+            lambda: self.checkpoint.read_bytes() if self.checkpoint.exists() else None
+        ):
             state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
             self.learner.load_state_dict(state["learner"])
             self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
             log.info(f"Resuming at step {self.progress.step:,} of {self.steps:,}.")
         progress = self.progress  # the steps after the checkpoint are taken again
-        progress.log_bytes = team.by_lead(lambda: self.logbook.open_at(progress.log_bytes, progress.step))
+        progress.log_bytes = distributed.on_rank_zero(lambda: self.logbook.open_at(progress.log_bytes, progress.step))

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from gliobench import team
+from gliobench.config.recipe import Loss
 from gliobench.models.heads import Head
-from gliobench.recipe import Loss
+from gliobench.runtime import distributed
 
 
 def segmentation_loss(logits: Tensor, tissues: Tensor, head: Head, settings: Loss) -> Tensor:
@@ -26,7 +26,7 @@ def soft_dice_loss(probabilities: Tensor, targets: Tensor, settings: Loss) -> Te
     overlap = (probabilities * targets).sum(summed)
     size = (probabilities.square() if settings.squared else probabilities).sum(summed) + targets.sum(summed)
     if settings.over_batch:
-        overlap, size = team.summed(torch.stack((overlap, size)))
+        overlap, size = distributed.all_reduce_sum(torch.stack((overlap, size)))
     weights = settings.weights or (1.0,) * probabilities.shape[1]
 
     def weighted_sum(by_channel: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import nn
 
-from gliobench.recipe import Optimizer, Schedule
+from gliobench.config.recipe import Optimizer, Schedule
 
 POLYNOMIAL_POWER = 0.9
 

@@ -5,17 +5,17 @@ from statistics import fmean
 
 import numpy as np
 
-from gliobench import team
+from gliobench.config.labels import REGIONS, Convention
 from gliobench.data.cache import Prepared
 from gliobench.inference.segmenter import Predictor, segment
-from gliobench.labels import REGIONS, Convention
+from gliobench.runtime import distributed
 from gliobench.scoring.metrics import dice
 
 
 def validation_dice(predictor: Predictor, cases: Sequence[Prepared], convention: Convention) -> float:
     """The mean Dice over cases and regions, on the working grid."""
     scores = []
-    for case in team.share(cases):
+    for case in distributed.shard(cases):
         predicted = segment([predictor], case)
         true = np.array(convention.tissues, np.uint8)[case.tumour()]
         everywhere, over_tumour = predicted[predicted != 0], predicted[case.summary.tumour.slices]
@@ -24,4 +24,4 @@ def validation_dice(predictor: Predictor, cases: Sequence[Prepared], convention:
             tp = np.count_nonzero(np.isin(over_tumour, tissues) & wanted)
             fp, fn = np.count_nonzero(np.isin(everywhere, tissues)) - tp, np.count_nonzero(wanted) - tp
             scores.append(dice(int(tp), int(fp), int(fn)))
-    return fmean(score for part in team.gather(scores) for score in part)
+    return fmean(score for part in distributed.all_gather(scores) for score in part)

@@ -5,7 +5,7 @@ from scipy import stats
 from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.comparison import compare_tables
 from gliobench.analysis.ranking import lowest_ranks, standings
-from gliobench.analysis.resampling import Patients, holm
+from gliobench.analysis.statistics import PatientResampler, holm
 from gliobench.scoring.protocols import find_protocol
 
 COLUMNS = by_region("dice", "hd95")
@@ -18,13 +18,13 @@ def table(values, patients=None):
 
 
 def strangers(count):
-    return Patients([str(n) for n in range(count)])
+    return PatientResampler([str(n) for n in range(count)])
 
 
 def test_intervals_are_scipys_and_a_patients_scans_count_once():
     dice = np.random.default_rng(1).beta(5, 2, 40)
     theirs = tuple(stats.bootstrap((dice,), np.mean, method="percentile", rng=0).confidence_interval)
-    twice = Patients([str(n) for n in range(40) for _ in "ab"])
+    twice = PatientResampler([str(n) for n in range(40) for _ in "ab"])
     assert strangers(40).intervals(dice[:, None]) == [pytest.approx(theirs, abs=0.004)]
     assert twice.intervals(dice.repeat(2)[:, None]) == [pytest.approx(theirs, abs=0.004)]
 
@@ -40,7 +40,7 @@ def test_p_values_by_hand():
     differences = np.array([[1, 2, 3], [1, -2, 3], [1, 2, -3]], float).T
     assert strangers(3).p_values(differences).tolist() == [2 / 8, 6 / 8, 1]
     # With 1 and 2 the same patient's, there are 4 ways.
-    assert Patients(["a", "a", "b"]).p_values(differences[:, :1]).tolist() == [2 / 4]
+    assert PatientResampler(["a", "a", "b"]).p_values(differences[:, :1]).tolist() == [2 / 4]
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(12, 1e-12), (60, 0.01)])

@@ -11,11 +11,13 @@ import torch
 
 import gliobench
 from gliobench.data.phantoms import phantom
-from gliobench.hardware import Hardware, fastest_precision
+from gliobench.runtime.device import Hardware, fastest_precision
 from tests.support import MODALITIES, REAL, save
 
 _ROWS = defaultdict(dict)
 _OURS, _FLOOR = "gliobench", "floor"
+
+gliobench.tune_allocator()  # as the command line does
 
 
 @pytest.fixture

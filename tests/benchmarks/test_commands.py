@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gliobench.config.official_cases import training_folds
 from gliobench.results.record import Record
-from gliobench.roster import training_folds
 from gliobench.scoring.table import Scores
 from tests.support import ROOT, run_command
 

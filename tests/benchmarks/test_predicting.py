@@ -12,14 +12,14 @@ from monai import transforms as T
 from monai.inferers import sliding_window_inference
 
 import gliobench
-from gliobench.cost import count
+from gliobench.config.labels import CONVENTIONS
 from gliobench.data.cache import prepare_cases
-from gliobench.experiment import Experiment
-from gliobench.inference.ensemble import Ensemble
+from gliobench.inference.cost import count
 from gliobench.inference.segmenter import write_predictions
-from gliobench.labels import CONVENTIONS
+from gliobench.models.registry import MODELS
 from gliobench.models.weights import save_weights
-from gliobench.registry import MODELS
+from gliobench.pipeline.ensemble import Ensemble
+from gliobench.pipeline.experiment import Experiment
 from tests.benchmarks import peers
 from tests.plain import plainly
 from tests.support import link_case, load, needs_real_data, run_command
@@ -91,7 +91,7 @@ def test_predicting(race, scans, device, maps, model, contender):
     cohort, out = gliobench.prepare("custom"), maps / model / contender
     out.parent.mkdir(exist_ok=True)
     save_weights(Experiment.of(model, "custom", None, None, seed=0).network(), Path("net.safetensors"))
-    ensemble = Ensemble("net.safetensors", str(device), ALIKE | ({} if "one pass" in contender else TILED), model)
+    ensemble = Ensemble("net.safetensors", device, ALIKE | ({} if "one pass" in contender else TILED), model)
     ours = contender.startswith("gliobench")
     work = by_gliobench(ensemble, cohort, out) if ours else by_monai(next(iter(ensemble)), Path("data"), out)
     rounds = 2 if on_gpu or model != "scenet" else 1
@@ -105,7 +105,7 @@ def test_predicting(race, scans, device, maps, model, contender):
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet"])
 def test_floor(floor, model, prepared):
-    recipe, first = MODELS[model].recipe(settings=ALIKE | TILED).recipe, next(iter(prepared.cases.values()))
+    recipe, first = MODELS[model].with_recipe(settings=ALIKE | TILED).recipe, next(iter(prepared.cases.values()))
     sides = first.summary.field(recipe.infer.field).shape
     floor(f"Predicting a case with {model}", count(MODELS[model], recipe, sides, recipe.infer).macs)
 
@@ -130,7 +130,7 @@ def trained(scans, tmp_path_factory):
 @pytest.mark.parametrize("contender", ["MONAI, autocast", "gliobench"])
 def test_one_pass_with_trained_weights(race, trained, device, contender):
     cohort = gliobench.prepare("custom", data=trained / "unseen")
-    ensemble = Ensemble(trained / "run", str(device), {"infer.tiled": False})
+    ensemble = Ensemble(trained / "run", device, {"infer.tiled": False})
     ours = contender == "gliobench"
     work = (
         by_gliobench(ensemble, cohort, "maps") if ours else by_monai(next(iter(ensemble)), trained / "unseen", "maps")

@@ -10,8 +10,8 @@ import torch
 from monai.data import PersistentDataset
 
 import gliobench
-from gliobench.boxes import Window
-from gliobench.data.augmentation import normalise
+from gliobench.data.boxes import Window
+from gliobench.inference.normalisation import normalise
 from tests.benchmarks import peers
 from tests.support import link_case, run_command
 

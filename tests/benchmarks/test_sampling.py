@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from gliobench.data.augmentation import realise
-from gliobench.data.sampling import Sampler
-from gliobench.hardware import Hardware
-from gliobench.memory import reusing_memory
-from gliobench.recipe import Recipe
+from gliobench.config.recipe import Recipe
+from gliobench.runtime.allocator import reusing_memory
+from gliobench.runtime.device import Hardware
+from gliobench.training.augmentation import to_batch
+from gliobench.training.sampling import Sampler
 from tests.benchmarks import peers
 
 PATCH = (128, 128, 128)
@@ -78,7 +78,7 @@ def test_monai_with_our_allocator(draw, scans, degrees):
 def test_gliobench(draw, prepared, degrees):
     source = sampler(prepared, degrees)
     with reusing_memory():  # as training does
-        check(*draw("gliobench", lambda index: realise(source.batch(index), PATCH, CPU)))
+        check(*draw("gliobench", lambda index: to_batch(source.batch(index), PATCH, CPU)))
 
 
 def test_floor(draw):

@@ -13,14 +13,14 @@ from monai.losses import DiceLoss
 from torch.nn import functional as F
 from torch.utils.data import RandomSampler
 
-from gliobench.cost import count
-from gliobench.data.augmentation import realise
-from gliobench.data.sampling import Sampler
-from gliobench.experiment import Experiment
-from gliobench.hardware import Hardware
-from gliobench.memory import reusing_memory
+from gliobench.inference.cost import count
+from gliobench.pipeline.experiment import Experiment
+from gliobench.runtime.allocator import reusing_memory
+from gliobench.runtime.device import Hardware
+from gliobench.training.augmentation import to_batch
 from gliobench.training.learner import Learner
 from gliobench.training.optimizers import build_optimizer
+from gliobench.training.sampling import Sampler
 from tests.benchmarks import peers
 from tests.plain import plainly
 
@@ -92,7 +92,7 @@ def test_monai(train, model, mixed, scans, hardware):
     if hardware.device.type == "cuda" and not mixed:
         pytest.skip("float32 is no peer on a GPU")
     chosen = experiment(model, hardware.device)
-    recipe, network = chosen.recipe.recipe, plainly(chosen.network()).to(hardware.device)
+    recipe, network = chosen.method.recipe, plainly(chosen.network()).to(hardware.device)
     optimizer, autocast = (
         build_optimizer(network, recipe.optimizer),
         hardware if mixed else Hardware(hardware.device, "float32"),
@@ -123,7 +123,7 @@ def test_gliobench(train, model, way, prepared, hardware):
     if way == "compile" and (hardware.device.type, model) not in [("cuda", "scenet"), ("cuda", "deepglioseg")]:
         pytest.skip("compiling takes minutes, and is for the papers' networks on a GPU")
     chosen = experiment(model, hardware.device, {f"train.{way}": True} if way else {})
-    recipe = chosen.recipe.recipe
+    recipe = chosen.method.recipe
     learner = Learner(chosen.network(), recipe, hardware)
     batches = Sampler(list(prepared.cases.values()), prepared.convention, recipe, 0, hardware).batches(range(100))
     moments = []
@@ -144,15 +144,15 @@ def test_gliobench(train, model, way, prepared, hardware):
 
 def test_floor(floor, model, device):
     chosen = experiment(model, device)
-    recipe = chosen.recipe.recipe
+    recipe = chosen.method.recipe
     floor(group_of(model, recipe), 3 * count(chosen.model, recipe, recipe.data.patch).macs)  # backward is twice forward
 
 
 def test_both_sides_have_the_same_loss(model, prepared, device):
     chosen, exact = experiment(model, device, {"data.patch": 64}), Hardware(device, "float32")
-    recipe, network = chosen.recipe.recipe, chosen.network().eval()
+    recipe, network = chosen.method.recipe, chosen.network().eval()
     samples = Sampler(list(prepared.cases.values()), prepared.convention, recipe, 0, exact).batch(0)
-    scans, tissues = realise(samples, recipe.data.patch, exact)
+    scans, tissues = to_batch(samples, recipe.data.patch, exact)
     with torch.no_grad():
         theirs = LOSSES[model](plainly(network).to(device)(scans.contiguous()), tissues[:, None])
     assert Learner(network, recipe, exact).step(samples, 0).item() == pytest.approx(theirs.item(), abs=1e-3)

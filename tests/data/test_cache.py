@@ -4,8 +4,8 @@ import torch
 
 import gliobench
 from gliobench import InputError
-from gliobench.boxes import Window
-from gliobench.data.augmentation import normalise
+from gliobench.data.boxes import Window
+from gliobench.inference.normalisation import normalise
 from tests.support import BRATS_AFFINE, MODALITIES, REAL, load, needs_real_data, rewrite, save
 
 

@@ -10,7 +10,7 @@ import pytest
 import gliobench
 from gliobench import InputError
 from gliobench.cli import main
-from gliobench.roster import training_folds
+from gliobench.config.official_cases import training_folds
 from tests.support import BRIEF, link_case, rewrite, save
 
 NAMES = ["Toy_000", "Toy_001", "Toy_002"]

@@ -1,9 +1,9 @@
 import numpy as np
 from scipy import ndimage
 
+from gliobench.config.task import find_task
 from gliobench.data.phantoms import phantom
 from gliobench.data.splits import split_cases
-from gliobench.task import find_task
 from tests.support import MODALITIES, load
 
 

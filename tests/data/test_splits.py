@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from gliobench import InputError
+from gliobench.config.official_cases import patient_of, training_folds
+from gliobench.config.task import find_task
 from gliobench.data.manifests import Manifest
 from gliobench.data.splits import group_by_patient, split_cases
-from gliobench.roster import patient_of, training_folds
-from gliobench.task import find_task
 
 CUSTOM, BRATS2021 = find_task("custom"), find_task("brats2021")
 

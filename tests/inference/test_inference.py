@@ -8,14 +8,14 @@ import torch
 
 import gliobench
 from gliobench import Contract, InputError
-from gliobench.boxes import Window
-from gliobench.data.augmentation import normalise
-from gliobench.hardware import Hardware
+from gliobench.config.recipe import Post, Recipe
+from gliobench.data.boxes import Window
+from gliobench.inference.normalisation import normalise
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.segmenter import Predictor, segment
-from gliobench.inference.tiling import mirrored, one_pass, tile_starts, tiled
-from gliobench.recipe import Post, Recipe
-from gliobench.registry import find_model
+from gliobench.inference.sliding_window import mirrored, one_pass, tile_starts, tiled
+from gliobench.models.registry import find_model
+from gliobench.runtime.device import Hardware
 from tests.support import load
 
 CPU = Hardware(torch.device("cpu"), "float32")
@@ -60,7 +60,7 @@ def test_tiles_by_hand():
 
 
 def test_deepgliosegs_eight_blocks_lie_where_the_paper_puts_them():
-    recipe, corners = find_model("deepglioseg").recipe("paper").recipe, []
+    recipe, corners = find_model("deepglioseg").with_recipe("paper").recipe, []
 
     def note_corner(block):
         corners.append(np.unravel_index(int(block.flatten()[0]), (155, 240, 240)))

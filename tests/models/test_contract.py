@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import gliobench
-from gliobench.cost import count
-from gliobench.hardware import Hardware
+from gliobench.inference.cost import count
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build, check_contract, head_of
+from gliobench.models.registry import MODELS, find_model, with_variants
 from gliobench.models.weights import load_weights, save_weights
-from gliobench.registry import MODELS, find_model, with_variants
+from gliobench.runtime.device import Hardware
 
 CPU = torch.device("cpu")
 # Parameters and GMACs for one 4x128x128x128 input. SCENet's ablations are in its own tests.
@@ -62,7 +62,7 @@ RUNNABLE = [
 
 def counted(name):
     model = find_model(name)
-    cost = count(model, model.recipe().recipe)
+    cost = count(model, model.with_recipe().recipe)
     return cost.params, cost.macs / 1e9
 
 
@@ -88,7 +88,7 @@ def test_every_model_has_counts_to_meet():
 @pytest.mark.parametrize(("name", "recipe"), [(name, each) for name in MODELS for each in MODELS[name].recipe_tables()])
 def test_every_recipe_fits_its_model(name, recipe):
     model = MODELS[name]
-    chosen = model.recipe(recipe).recipe
+    chosen = model.with_recipe(recipe).recipe
     check_contract(model, chosen)
     if recipe == "common":
         with torch.device("meta"):
@@ -99,7 +99,7 @@ def test_every_recipe_fits_its_model(name, recipe):
 def test_the_contract(name):
     torch.manual_seed(0)
     model = find_model(name)
-    recipe = model.recipe("toy").recipe
+    recipe = model.with_recipe("toy").recipe
     exact, mixed = Hardware(CPU, "float32"), Hardware(CPU, "bfloat16")
     network = exact.place(build(model, recipe))
     scans = torch.randn(2, 4, *recipe.data.patch).contiguous(memory_format=torch.channels_last_3d)
@@ -123,7 +123,7 @@ def test_the_contract(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_fvcores_modules_add_up_to_our_total(name, monkeypatch):
-    monkeypatch.setattr("gliobench.profiling.TIMING_SECONDS", 0)
+    monkeypatch.setattr("gliobench.inference.profiling.TIMING_SECONDS", 0)
     cost = gliobench.profile(name, recipe="toy", device="cpu")
     assert sum(each.macs for each in cost.modules) == pytest.approx(cost.macs_per_patch, rel=1e-3)
     assert sum(each.params for each in cost.modules) == cost.params

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import gliobench
 from gliobench import InputError
-from gliobench.files import file_digest
+from gliobench.io.files import file_digest
 from gliobench.models import pretrained
 
 SWIN_T = "timm/swin_tiny_patch4_window7_224.ms_in1k"

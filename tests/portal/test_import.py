@@ -6,7 +6,7 @@ import pytest
 
 import gliobench
 from gliobench import InputError
-from gliobench.scoring.resultfiles import read_portal_file
+from gliobench.scoring.score_files import read_portal_file
 from gliobench.scoring.table import Mean
 from tests.support import REAL, needs_real_data
 

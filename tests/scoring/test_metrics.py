@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import surface_distance
 from scipy import ndimage
+from surface_distance.lookup_tables import create_table_neighbour_code_to_surface_area
 
 import gliobench
 from gliobench import InputError
 from gliobench.scoring import distances
+from gliobench.scoring.surfaces import block_areas
 from tests.support import BRATS_REGIONS, REAL, needs_real_data, reference_scores
 
 
@@ -121,3 +123,8 @@ def test_real_pairs_score_as_expected(name, labels, protocol):
     for case, row in expected.items():
         assert [column for column in ours[case] if column in row] == list(row)
         assert {column: ours[case][column] for column in row} == pytest.approx(row, abs=1e-6)
+
+
+@pytest.mark.parametrize("spacing", [(1.0, 1.0, 1.0), (0.47, 0.9, 5.5)])
+def test_the_area_of_every_block_is_that_of_surface_distance(spacing):
+    np.testing.assert_array_equal(block_areas(spacing), create_table_neighbour_code_to_surface_area(spacing))

@@ -13,9 +13,9 @@ import gliobench
 from gliobench import InputError
 from gliobench.analysis.published import shipped_scores
 from gliobench.cli import main
-from gliobench.registry import find_model
+from gliobench.models.registry import find_model
 from gliobench.sweeping import local
-from gliobench.sweeping.grid import find_grids, shipped_sweeps
+from gliobench.sweeping.spec import find_specs, shipped_sweeps
 from tests.support import BRIEF, children_of
 
 DIVERGES = {"optimizer.lr": [1e30, 1e-3]}
@@ -25,9 +25,9 @@ def sweep_file(options=(), **keys):
     def lines(table):
         return [f"{key} = {json.dumps(value)}" for key, value in dict(table).items()]
 
-    grid = {"models": "scenet", "tasks": "custom", "recipes": "toy"} | keys
-    Path("grid.toml").write_text("\n".join([*lines(grid), "[set]", *lines(BRIEF), "[options]", *lines(options)]))
-    return "grid.toml"
+    spec = {"models": "scenet", "tasks": "custom", "recipes": "toy"} | keys
+    Path("spec.toml").write_text("\n".join([*lines(spec), "[set]", *lines(BRIEF), "[options]", *lines(options)]))
+    return "spec.toml"
 
 
 def test_the_product_is_scheduled_and_options_after_training_share_one(cohort):
@@ -76,10 +76,10 @@ def test_a_mistake_is_named_before_any_work(keys, message):
 
 @pytest.mark.parametrize("name", shipped_sweeps())
 def test_a_shipped_sweep_names_real_models_and_keys_and_a_published_table(name):
-    for grid in find_grids(name, {}):
-        for point in grid.points():
-            find_model(point.model).recipe(point.recipe, grid.set | point.options)
-        assert (grid.published.source, str(grid.published.table)) in {(r.source, r.table) for r in shipped_scores()}
+    for spec in find_specs(name, {}):
+        for combination in spec.combinations():
+            find_model(combination.model).with_recipe(combination.recipe, spec.set | combination.options)
+        assert (spec.published.source, str(spec.published.table)) in {(r.source, r.table) for r in shipped_scores()}
 
 
 @pytest.mark.slow

@@ -7,16 +7,16 @@ from pathlib import Path
 import torch
 
 import gliobench
-from gliobench import team
-from gliobench.data.sampling import Sampler
-from gliobench.experiment import Experiment
-from gliobench.hardware import Hardware, pick_device
+from gliobench.pipeline.experiment import Experiment
+from gliobench.runtime import distributed
+from gliobench.runtime.device import Hardware, pick_device
 from gliobench.training.learner import Learner
+from gliobench.training.sampling import Sampler
 
 
 def learn(model, settings, steps, dtype, cohort, device):
     experiment = Experiment.of(model, "toy", None, settings, seed=0)
-    recipe, hardware = experiment.recipe.recipe, Hardware(device, "float32")
+    recipe, hardware = experiment.method.recipe, Hardware(device, "float32")
     network = experiment.network().to(getattr(torch, dtype))
     network.register_forward_pre_hook(lambda _, scans: scans[0].to(getattr(torch, dtype)))
     learner = Learner(network, recipe, hardware)
@@ -24,7 +24,10 @@ def learn(model, settings, steps, dtype, cohort, device):
     learner.optimizer = torch.optim.SGD(learner.network.parameters())
     before = {name: value.clone() for name, value in learner.network.state_dict().items()}
     sampler = Sampler(list(cohort.cases.values()), cohort.convention, recipe, 0, hardware)
-    losses = [sum(team.gather(learner.step(sampler.batch(step), 0.1).item())) / team.size() for step in range(steps)]
+    losses = [
+        sum(distributed.all_gather(learner.step(sampler.batch(step), 0.1).item())) / distributed.world_size()
+        for step in range(steps)
+    ]
     moves = [(value - before[name]).flatten().cpu() for name, value in learner.network.state_dict().items()]
     return {"losses": losses, "moves": torch.cat(moves)}
 
@@ -33,7 +36,7 @@ if __name__ == "__main__":
     wishes = json.loads(Path(sys.argv[1]).read_text())
     device = pick_device(wishes["device"])
     torch.backends.cudnn.allow_tf32 = False
-    with team.joined(device):
-        cohort = team.lead_first(lambda: gliobench.prepare("toy", data=wishes["data"]))
+    with distributed.process_group(device):
+        cohort = distributed.rank_zero_first(lambda: gliobench.prepare("toy", data=wishes["data"]))
         outcomes = {name: learn(*each, cohort, device) for name, each in wishes["runs"].items()}
-        torch.save(outcomes, f"rank{team.rank()}.pt")
+        torch.save(outcomes, f"rank{distributed.rank()}.pt")

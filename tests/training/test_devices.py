@@ -5,13 +5,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from gliobench.data.sampling import Sampler
-from gliobench.hardware import Hardware, fastest_precision
+from gliobench.config.recipe import Recipe
 from gliobench.inference.segmenter import Predictor, Scans
 from gliobench.models.building import build
-from gliobench.recipe import Recipe
-from gliobench.registry import MODELS, find_model
+from gliobench.models.registry import MODELS, find_model
+from gliobench.runtime.device import Hardware, fastest_precision
 from gliobench.training.learner import Learner
+from gliobench.training.sampling import Sampler
 
 META = Hardware(torch.device("meta"), "float32")
 EVERYTHING_ON = {
@@ -40,7 +40,7 @@ def learn_on_meta(toy, network, recipe, steps):
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_a_step_and_a_prediction_stay_on_the_device(toy, model):
-    recipe = model.recipe("toy", EVERYTHING_ON).recipe
+    recipe = model.with_recipe("toy", EVERYTHING_ON).recipe
     network = build(model, recipe)
     assert learn_on_meta(toy, network, recipe, steps=1)[0].is_meta
     with OneDevice(), torch.no_grad():
@@ -49,14 +49,14 @@ def test_a_step_and_a_prediction_stay_on_the_device(toy, model):
 
 def test_deepgliosegs_loss_stays_on_the_device(toy):
     model = find_model("deepglioseg")
-    recipe = model.recipe("paper", {"data.patch": 16, "train.pieces": 2}).recipe
+    recipe = model.with_recipe("paper", {"data.patch": 16, "train.pieces": 2}).recipe
     assert learn_on_meta(toy, build(model, recipe), recipe, steps=1)[0].is_meta
 
 
 def test_ranger_tiles_and_flips_stay_on_the_device(toy):
     model = find_model("unet3d")
     settings = {"optimizer.name": "ranger", "model.levels": 2, "infer.tiled": True, "infer.flips": True}
-    recipe = model.recipe("toy", EVERYTHING_ON | settings).recipe
+    recipe = model.with_recipe("toy", EVERYTHING_ON | settings).recipe
     network = build(model, recipe)
     assert learn_on_meta(toy, network, recipe, steps=7)[-1].is_meta  # past rectification and a lookahead
     with OneDevice(), torch.no_grad():
@@ -68,7 +68,7 @@ def test_ranger_tiles_and_flips_stay_on_the_device(toy):
 )
 def test_a_stray_tensor_and_a_host_sync_are_caught(toy, fault, message):
     model = find_model("unet3d")
-    recipe = model.recipe("toy").recipe
+    recipe = model.with_recipe("toy").recipe
     network = build(model, recipe)
     network.register_forward_hook(lambda _, __, output: fault(output))
     with pytest.raises((AssertionError, RuntimeError), match=message):

@@ -13,9 +13,9 @@ import torch
 
 import gliobench
 from gliobench import InputError
-from gliobench.recipe import Train
-from gliobench.registry import MODELS
-from gliobench.training.distribution import check_divisible
+from gliobench.config.recipe import Train
+from gliobench.models.registry import MODELS
+from gliobench.training.data_parallel import check_divisible
 from tests.support import BRIEF, children_of
 from tests.training import distributed
 
@@ -44,7 +44,7 @@ def device(request):
 
 @pytest.fixture(scope="module")
 def by_rank(device, phantoms, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("torchrun")
     wishes = {"device": device, "data": str(phantoms), "runs": MATCHED | STEPPED}
     (folder / "wishes.json").write_text(json.dumps(wishes))
     command = [*TORCHRUN, *ON_THIS_MACHINE, distributed.__file__, "wishes.json"]
@@ -86,18 +86,18 @@ def test_a_killed_team_resumes_to_the_same_bits(cohort):
         )
 
     def finish(out):
-        team = start(out)
-        printed, _ = team.communicate()
-        assert (team.returncode, printed.count("Run folder")) == (0, 1), printed
+        torchrun = start(out)
+        printed, _ = torchrun.communicate()
+        assert (torchrun.returncode, printed.count("Run folder")) == (0, 1), printed
         return printed, [Path(out, name).read_bytes() for name in ("model.safetensors", "cases.csv")]
 
-    team = start("broken")
+    torchrun = start("broken")
     while not Path("broken/checkpoint.pt").exists():
-        assert team.poll() is None
+        assert torchrun.poll() is None
         time.sleep(0.01)
-    for member in children_of(team.pid):
-        os.kill(member, signal.SIGKILL)
-    team.communicate()
+    for worker in children_of(torchrun.pid):
+        os.kill(worker, signal.SIGKILL)
+    torchrun.communicate()
     printed, resumed = finish("broken")
     assert "Resuming at step" in printed
     assert resumed == finish("unbroken")[1]

@@ -5,13 +5,14 @@ import torch
 from torch import nn
 
 import gliobench
-from gliobench import InputError, runner
-from gliobench.data.sampling import Sampler
-from gliobench.experiment import Experiment
-from gliobench.hardware import Hardware
-from gliobench.registry import MODELS
+from gliobench import InputError
+from gliobench.models.registry import MODELS
+from gliobench.pipeline import planned_run
+from gliobench.pipeline.experiment import Experiment
+from gliobench.runtime.device import Hardware
 from gliobench.training import compilation
 from gliobench.training.learner import Learner
+from gliobench.training.sampling import Sampler
 from tests.plain import plainly
 from tests.support import BRIEF
 
@@ -46,7 +47,7 @@ def test_norms_keep_the_layout_both_ways(norm):
 def learn(toy, model, settings):
     """The loss and the weights after a step, and the bytes that were kept for its backward pass."""
     experiment = Experiment.of(model, "toy", None, settings, seed=0)
-    recipe, kept = experiment.recipe.recipe, {}
+    recipe, kept = experiment.method.recipe, {}
     learner = Learner(experiment.network(), recipe, CPU)
     learner.optimizer = torch.optim.SGD(learner.network.parameters())
     samples = Sampler(list(toy.cases.values()), toy.convention, recipe, 0, CPU).batch(0)
@@ -89,7 +90,7 @@ def test_a_compiled_step_is_one_graph_and_the_plain_step(toy, monkeypatch, model
 
 def test_auto_compiles_only_a_long_run_of_our_own_network_on_a_gpu(brief_run, monkeypatch):
     monkeypatch.setattr(compilation, "_has_triton", lambda _: True)
-    long = brief_run.result.model_copy(update={"recipe": MODELS["scenet"].recipe("common").recipe})
+    long = brief_run.result.model_copy(update={"recipe": MODELS["scenet"].with_recipe("common").recipe})
     outside = long.model_copy(update={"model_digest": "0"})
     asked = [(long, "cuda"), (long, "cpu"), (brief_run.result, "cuda"), (outside, "cuda")]
     assert [compilation.repays_compiling(plan, torch.device(device)) for plan, device in asked] == [True, *[False] * 3]
@@ -101,6 +102,6 @@ def test_compiling_is_decided_once_and_its_failure_names_the_way_out(cohort, mon
 
     monkeypatch.setattr(torch, "compile", lambda *_, real=torch.compile, **__: real(torch.sin, backend=no_compiler))
     for repays in (True, False):
-        monkeypatch.setattr(runner, "repays_compiling", lambda *_, repays=repays: repays)
+        monkeypatch.setattr(planned_run, "repays_compiling", lambda *_, repays=repays: repays)
         with pytest.raises(InputError, match=r"train\.compile=false"):
             gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=BRIEF | {"train.compile": "auto"})

@@ -6,7 +6,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gliobench
-from gliobench import InputError, runner
+from gliobench import InputError
+from gliobench.pipeline import planned_run, stages
 from gliobench.training import loop
 from gliobench.training.learner import Learner
 from tests.support import BRIEF
@@ -65,11 +66,11 @@ def test_a_resumed_run_ends_with_the_same_bits(train, monkeypatch, optimizer):
 
 
 def test_a_resumed_run_keeps_its_precision_on_other_hardware(train, monkeypatch):
-    monkeypatch.setattr(runner, "fastest_precision", lambda _: "float32")
+    monkeypatch.setattr(planned_run, "fastest_precision", lambda _: "float32")
     sabotage(monkeypatch, 2, interrupt)
     with pytest.raises(KeyboardInterrupt):
         train("run")
-    monkeypatch.setattr(runner, "fastest_precision", lambda _: "bfloat16")
+    monkeypatch.setattr(planned_run, "fastest_precision", lambda _: "bfloat16")
     assert train("run").result.recipe.train.precision == "float32"
 
 
@@ -86,7 +87,7 @@ def test_the_best_weights_are_kept_and_patience_ends_the_run(train, monkeypatch)
     constant_rate = {"schedule.warmup": 0, "schedule.hold": 1}
     two_steps = train("two", **constant_rate, **{"train.steps": 2})
     dice = iter([0.2, 0.6, 0.5, 0.6])
-    monkeypatch.setattr(runner, "validation_dice", lambda *_: next(dice))
+    monkeypatch.setattr(stages, "validation_dice", lambda *_: next(dice))
     result = train(
         "best", **constant_rate, **{"train.validations": 9, "train.keep": "best", "train.patience": 2}
     ).result

@@ -6,9 +6,9 @@ from monai.losses import DiceLoss
 from torch import nn
 from torch.nn import functional as F
 
+from gliobench.config.recipe import Loss, Optimizer, Schedule
 from gliobench.models.heads import HEADS
-from gliobench.recipe import Loss, Optimizer, Schedule
-from gliobench.registry import find_model
+from gliobench.models.registry import find_model
 from gliobench.training.losses import segmentation_loss
 from gliobench.training.optimizers import build_optimizer, rate_factor
 
@@ -32,7 +32,7 @@ def test_the_loss_agrees_with_monai(squared):
 
 
 def test_deepgliosegs_loss_by_hand():
-    settings = find_model("deepglioseg").recipe("paper").recipe.loss
+    settings = find_model("deepglioseg").with_recipe("paper").recipe.loss
     # Two samples of four voxels: four background, two oedema, one each of necrosis and enhancing; p = 1/4 throughout.
     tissues = torch.tensor([[0, 0, 0, 0], [2, 2, 1, 3]], dtype=torch.uint8).view(2, 1, 1, 4)
 
@@ -53,7 +53,7 @@ def test_transbts_sums_dice_over_the_tumour_labels():
     torch.manual_seed(0)
     logits, tissues = torch.randn(2, 4, 5, 6, 7), torch.randint(4, (2, 5, 6, 7))
     theirs = DiceLoss(include_background=False, softmax=True, to_onehot_y=True, batch=True, reduction="sum")
-    settings = find_model("transbts").recipe("paper").recipe.loss
+    settings = find_model("transbts").with_recipe("paper").recipe.loss
     torch.testing.assert_close(
         segmentation_loss(logits, tissues.byte(), HEADS["labels"], settings), theirs(logits, tissues[:, None])
     )

@@ -1,0 +1,75 @@
+"""`gliobench submit`: the zip for a portal, from trained runs or from anybody's label maps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gliobench.config.labels import CONVENTIONS
+from gliobench.data.cache import Prepared, cache_folder, prepare_cases
+from gliobench.data.cohort import data_folder
+from gliobench.errors import InputError, choose
+from gliobench.io.archives import Readable
+from gliobench.io.files import ABANDONED_SECONDS, PathLike, remove_abandoned_files
+from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
+from gliobench.portal.submission import Submission, inspect_maps, official_maps, validation_scans, write_submission
+from gliobench.results.folder import RunFolder
+from gliobench.results.run import run_folders
+
+
+def submit(
+    sources: PathLike | Sequence[PathLike],
+    task: str,
+    *,
+    out: PathLike,
+    data: PathLike | None = None,
+    pred_labels: str | None = None,
+    partial: bool = False,
+    assume_aligned: bool = False,
+    cache: PathLike | None = None,
+    device: str = "auto",
+) -> Submission:
+    """Write the zip for the validation set of the edition `task`.
+
+    Args:
+        sources: Run folders, which predict as an ensemble; or one folder or archive of label maps.
+        data: The validation scans. Runs need them. With label maps, each tumour is checked to lie in the brain.
+        pred_labels: The maps' convention, where their values do not settle it.
+        partial: Accept that cases are missing. The portal's mean is then over the others.
+        assume_aligned: The maps' voxels are in the scans' order, whatever their headers say.
+    """
+    portal, paths, out = find_portal(task), run_folders(sources), Path(out)
+    stated = choose("label convention", pred_labels, CONVENTIONS) if pred_labels else None
+    if out.suffix.lower() != ".zip" or out.is_dir() or any(out.resolve() == path.resolve() for path in paths):
+        raise InputError(f"--out is {out}. It must name a .zip file, and not the one that is read.")
+
+    if all(RunFolder(path).is_run for path in paths):
+        scans = validation_scans(data_folder(data), portal, partial)
+        files = _predict(paths, prepare_cases(scans, cache_folder(cache)), portal, cache_folder(cache), device)
+        write_submission(out, files, portal, portal.convention, assume_aligned, partial)
+        return Submission(out, list(files), portal)
+    if len(paths) > 1:
+        raise InputError("Give run folders only, or one folder of label maps.")
+
+    with official_maps(paths[0], portal, partial) as maps:
+        brains = {case.id: case for case in validation_scans(data_folder(data), portal, partial)} if data else None
+        convention = inspect_maps(maps, brains, stated, assume_aligned)
+        write_submission(out, maps, portal, convention, assume_aligned, partial)
+    return Submission(out, list(maps), portal)
+
+
+def _predict(runs: list[Path], cases: list[Prepared], portal: Portal, cache: Path, device: str) -> dict[str, Readable]:
+    """Label maps in the cache, named by all that decides them, so that the same command again carries on."""
+    from gliobench.inference.segmenter import write_predictions
+    from gliobench.pipeline.ensemble import Ensemble  # label maps are packed without torch
+    from gliobench.runtime.device import pick_device
+    from gliobench.runtime.process_state import process_state_restored
+
+    if odd := [each for each in cases if sorted(each.summary.geometry.shape) != sorted(OFFICIAL_GEOMETRY.shape)]:
+        raise InputError(f"{odd[0].case.id} has {odd[0].summary.geometry}. The portal needs {OFFICIAL_GEOMETRY}.")
+    chosen_device = pick_device(device)
+    with process_state_restored(chosen_device):
+        ensemble = Ensemble(runs, chosen_device)
+        folder = cache / "submissions" / f"{portal.edition}-{ensemble.digest[:16]}"
+        remove_abandoned_files(folder, ABANDONED_SECONDS)
+        wanted = [(each, folder / f"{each.case.id}-{each.summary.sources[:16]}.nii.gz") for each in cases]
+        write_predictions(ensemble, [(each, path) for each, path in wanted if not path.exists()], portal.convention)
+    return {each.case.id: path for each, path in wanted}

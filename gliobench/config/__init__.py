@@ -1,0 +1,1 @@
+"""Frozen, validated descriptions: recipe, task, labels, model contract and the official cases."""

@@ -1,0 +1,231 @@
+"""A recipe: every setting, from sampling to post-processing, that can change a score.
+
+Stored runs are read back through these classes. A new key needs a default that does what
+runs without the key did, and no default may change.
+"""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from gliobench.config.schema import Frozen
+
+MAX_PATCH_SIDE = 512
+AFTER_TRAINING = ("infer.", "post.")
+"""The keys that can change once a network is trained start so."""
+HARDWARE_KEYS = ("train.precision", "train.compile")
+"""Those that `auto` leaves to the machine."""
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Side = Annotated[int, Field(gt=0, le=MAX_PATCH_SIDE)]
+Sides = Annotated[
+    tuple[Side, Side, Side], BeforeValidator(lambda sides: (sides,) * 3 if isinstance(sides, int) else sides)
+]
+Normalisation = Literal["zscore", "clipped-zscore"]
+Extent = Literal["brain", "volume"]
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class Data(Frozen):
+    """What the network sees."""
+
+    normalise: Normalisation = "zscore"
+    """Per modality, over its non-zero voxels. `clipped-zscore` first clips to percentiles 1 and 99."""
+    stride: int = Field(default=1, ge=1, le=8)
+    """Keep every n-th voxel along each axis: 2 works at half the resolution."""
+    field: Extent = "brain"
+    """Where patches lie: in the brain's bounding box, or anywhere in the volume."""
+    patch: Sides = (128, 128, 128)
+    """Depth, height and width of a training patch, counted after the stride."""
+    tumour_share: Probability = 0.0
+    """The share of patches centred on a tumour voxel. The rest lie anywhere in the field."""
+
+
+class Flip(Frozen):
+    p: Probability = 0.0
+    """For each axis on its own."""
+
+
+class Warp(Frozen):
+    p: Probability = 0.0
+    degrees: float = Field(default=0.0, ge=0, le=180)
+    """The largest rotation about each axis."""
+    axis_p: Probability = 1.0
+    """Of each axis being rotated about."""
+    zoom: Fraction = 0.0
+    """Lengths are multiplied by up to 1 ± this."""
+
+
+class Intensity(Frozen):
+    p: Probability = 0.0
+    scale: Fraction = 0.0
+    """Each modality is multiplied by up to 1 ± this."""
+    shift: NonNegativeFloat = 0.0
+    """Then up to ± this is added."""
+
+
+class Noise(Frozen):
+    p: Probability = 0.0
+    sigma: NonNegativeFloat = 0.0
+
+
+class DropModality(Frozen):
+    p: Probability = 0.0
+    """Of zeroing one modality, chosen at random."""
+
+
+class Augment(Frozen):
+    """Applied in this order, each with its probability `p`."""
+
+    warp: Warp = Warp()
+    flip: Flip = Flip()
+    intensity: Intensity = Intensity()
+    noise: Noise = Noise()
+    drop_modality: DropModality = DropModality()
+
+
+class Loss(Frozen):
+    """A weighted sum of the soft Dice loss and cross-entropy."""
+
+    dice: NonNegativeFloat = 1.0
+    cross_entropy: NonNegativeFloat = 0.0
+    weights: tuple[NonNegativeFloat, ...] = ()
+    """Of each channel in Dice; equal if empty."""
+    one_ratio: bool = False
+    """The generalised Dice loss: one ratio of weighted sums, not a weighted mean of each channel's ratio."""
+    over_batch: bool = False
+    """Sum over the whole batch, not each sample by itself."""
+    nested: bool = False
+    """For the head `labels`: take Dice over background, WT, TC and ET, not over the disjoint labels."""
+    squared: bool = False
+    """Square the probabilities in Dice's denominator."""
+    smooth: PositiveFloat = 1.0
+    """Added to Dice's numerator and denominator."""
+
+    @model_validator(mode="after")
+    def _has_a_term(self) -> Self:
+        if not (self.dice or self.cross_entropy):
+            raise ValueError("loss.dice and loss.cross_entropy cannot both be 0")
+        if self.weights and not any(self.weights):
+            raise ValueError("loss.weights cannot all be 0")
+        return self
+
+
+class Optimizer(Frozen):
+    name: Literal["adamw", "adam", "ranger"] = "adamw"
+    """`adam` adds its weight decay to the gradient, as an L2 penalty; the others decouple it."""
+    amsgrad: bool = False
+    lr: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: NonNegativeFloat = 0.0
+    """The largest norm that the gradient may have; 0 for no limit."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.amsgrad and self.name == "ranger":
+            raise ValueError("optimizer.amsgrad is for adam and adamw")
+        return self
+
+
+class Schedule(Frozen):
+    """The rate rises, holds, then falls to 0."""
+
+    warmup: Fraction = 0.0
+    """The share of the run over which it rises."""
+    hold: Probability = 0.0
+    """The share of the run after which it falls; 1 for never."""
+    decay: Literal["cosine", "polynomial"] = "cosine"
+    """`polynomial` has the power 0.9."""
+
+
+class Train(Frozen):
+    pretrained: str = ""
+    """Weights to start from: a file, or a name on the Hugging Face hub."""
+    steps: PositiveInt | None = None
+    epochs: PositiveInt | None = None
+    """An epoch draws one patch from every training case. Setting one of the two clears the other."""
+    batch: int = Field(default=1, ge=1, le=1024)
+    pieces: PositiveInt = 1
+    """Take the batch in this many parts, to save memory. Batch norm and `loss.over_batch` see one at a time."""
+    precision: Precision | Literal["auto"] = "auto"
+    compile: bool | Literal["auto"] = False
+    """Take steps through `torch.compile`. `auto` does so for a long run on a GPU."""
+    recompute: bool = False
+    """Keep less for the backward pass and compute it again there, to the same result."""
+    validations: NonNegativeInt = 10
+    """How many times the `val` part, where there is one, is scored during the run."""
+    keep: Literal["last", "best"] = "last"
+    """`best` keeps the weights with the highest mean Dice on `val`."""
+    patience: NonNegativeInt = 0
+    """Stop after this many validations without a new best; 0 for never."""
+    stop_below: NonNegativeFloat = 0.0
+    """Stop once an epoch's mean loss is below this."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give either train.steps or train.epochs")
+        if self.batch % self.pieces:
+            raise ValueError(f"train.batch ({self.batch}) must be a multiple of train.pieces ({self.pieces})")
+        if self.needs_validation and not self.validations:
+            raise ValueError("train.keep=best and train.patience need train.validations above 0")
+        return self
+
+    @property
+    def micro_batch(self) -> int:
+        return self.batch // self.pieces
+
+    @property
+    def needs_validation(self) -> bool:
+        return self.keep == "best" or self.patience > 0
+
+    def total_steps(self, cases: int) -> int:
+        return self.steps or math.ceil((self.epochs or 0) * cases / self.batch)
+
+
+class Infer(Frozen):
+    field: Extent = "brain"
+    """What the network is run over: the brain's bounding box, or the whole volume."""
+    tiled: bool = False
+    """Cover the field with windows of `data.patch`, instead of taking it in one pass."""
+    overlap: float = Field(default=0.5, ge=0, le=0.9)
+    """The least share of a side that neighbouring windows have in common."""
+    flips: bool = False
+    """Average over all eight mirror images."""
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    """The probability above which a voxel is in a region."""
+
+
+class Post(Frozen):
+    min_lesion_share: Fraction = 0.0
+    """Remove connected tumours smaller than this share of the largest one."""
+    min_enhancing: NonNegativeInt = 0
+    """With fewer enhancing voxels than this in a case, relabel them as necrosis."""
+
+
+class Recipe(Frozen):
+    model: dict[str, JsonValue] = Field(default_factory=dict)
+    """The arguments of the model's factory."""
+    data: Data = Data()
+    augment: Augment = Augment()
+    loss: Loss = Loss()
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule = Schedule()
+    train: Train
+    infer: Infer = Infer()
+    post: Post = Post()
+
+    def resolved(self, precision: Precision, compile: bool) -> Self:
+        """This recipe as it is really run, with nothing left to the machine."""
+        return self.replace(train=self.train.replace(precision=precision, compile=compile))

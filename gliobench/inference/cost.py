@@ -1,0 +1,45 @@
+"""What a network costs in parameters and multiply-accumulates (MACs), counted without computing anything."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from gliobench.config.labels import MODALITIES
+from gliobench.config.recipe import Infer, Recipe
+from gliobench.inference.sliding_window import Forward, covering
+from gliobench.models.building import contract_of, on_meta_device
+from gliobench.models.registry import Model
+
+COUNTED_SIDES = (128, 128, 128)
+
+
+class Cost(NamedTuple):
+    params: int
+    macs: int
+    """Of convolutions, linear layers and attention products."""
+    passes: int
+
+
+def count(model: Model, recipe: Recipe, sides: tuple[int, ...] = COUNTED_SIDES, infer: Infer | None = None) -> Cost:
+    """The cost of covering a volume of `sides` as `infer` says: by default once, and in one pass if it can."""
+
+    @torch.no_grad()
+    def measure(network: nn.Module, device: torch.device) -> Cost:
+        shapes: list[torch.Size] = []
+
+        def note(scans: Tensor) -> Tensor:
+            shapes.append(scans.shape)
+            return scans
+
+        cover: Forward = covering(note, contract_of(network), recipe.data.patch, infer or Infer(overlap=0))
+        cover(torch.empty(1, len(MODALITIES), *sides, device="meta"))
+        # Every pass has one shape. Fused attention on a CPU would be counted as 0, so ask for the plain kind.
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            network.eval()(torch.zeros(shapes[0], device=device))
+        params = sum(parameter.numel() for parameter in network.parameters())
+        return Cost(params, len(shapes) * counter.get_total_flops() // 2, len(shapes))
+
+    return on_meta_device(model, recipe, measure)

@@ -1,0 +1,1 @@
+"""Files on disk: NIfTI, CSV, archives and atomic writes. Nothing here imports torch."""

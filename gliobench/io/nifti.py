@@ -1,0 +1,225 @@
+"""NIfTI files, read and written with libdeflate, and the geometry that places their voxels."""
+
+import gzip
+import io
+import logging
+import math
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import deflate
+import numpy as np
+from nibabel import orientations
+from nibabel.nifti1 import Nifti1Header
+from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
+
+from gliobench.config.arrays import Array
+from gliobench.config.schema import Frozen
+from gliobench.errors import InputError
+from gliobench.io.archives import Readable
+from gliobench.io.files import write_atomically
+
+MAX_VOXELS = 2**28  # 30 times a BraTS scan
+MAX_BYTES = 2**30  # of a file, unpacked
+TOLERANCE_MM = 1e-3
+
+_HEADER_BYTES = 348
+_SLACK_BYTES = 4096
+_SILENCE = logging.Logger(__name__, logging.CRITICAL + 1)  # nibabel would narrate each small repair of a header
+# All that places the voxels, and none of the free text, which may name a patient.
+_PLACEMENT = (
+    *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
+    *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
+_BRATS_AXES = orientations.axcodes2ornt("LPS")
+
+
+class Geometry(Frozen):
+    """Where a volume's voxels lie in the scanner."""
+
+    shape: tuple[int, int, int]
+    """In the file's order, (x, y, z)."""
+    placement: dict[str, int | float | list[float]]
+    """The header's own fields, so that they can be written back bit for bit."""
+
+    @classmethod
+    def of(cls, header: Nifti1Header) -> "Geometry":
+        placement = {name: np.nan_to_num(header[name]).tolist() for name in _PLACEMENT}
+        return cls(shape=header.get_data_shape()[:3], placement=placement)
+
+    @classmethod
+    def at(cls, shape: tuple[int, ...], affine: Array) -> "Geometry":
+        header = Nifti1Header()
+        header.set_data_shape(shape)
+        header.set_qform(affine, code="scanner")
+        header.set_sform(affine, code="scanner")
+        header.set_xyzt_units("mm")
+        return cls.of(header)
+
+    def header(self) -> Nifti1Header:
+        header = Nifti1Header()
+        header.set_data_shape(self.shape)
+        for name, value in self.placement.items():
+            header[name] = value
+        return header
+
+    def _placed(self) -> "_Placed":
+        return _placed(self.model_dump_json())
+
+    @property
+    def affine(self) -> Array:
+        return self._placed().affine
+
+    @property
+    def spacing_mm(self) -> Array:
+        """In the arrays' order, (z, y, x)."""
+        return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0)[::-1])
+
+    @property
+    def axes(self) -> Array:
+        """The anatomical direction of each axis, as nibabel writes it."""
+        return self._placed().axes
+
+    @property
+    def brats_order(self) -> list[int]:
+        """For each axis of what `to_brats_axes` returns, the axis of the array that it was."""
+        return [2 - int(axis) for axis in np.argsort(self.axes[:, 0])[::-1]]
+
+    def to_brats_axes(self, voxels: Array) -> Array:
+        """Flip and transpose a volume on this grid to run left, posterior and superior, as BraTS does."""
+        return _reorient(voxels, self.axes, _BRATS_AXES)
+
+    def from_brats_axes(self, voxels: Array) -> Array:
+        return _reorient(voxels, _BRATS_AXES, self.axes)
+
+    @property
+    def grid(self) -> str:
+        size, spacing = "x".join(map(str, self.shape)), "x".join(f"{mm:.4g}" for mm in self.spacing_mm[::-1])
+        placed = self.placement["qform_code"] or self.placement["sform_code"]
+        axes = f"axes {''.join(orientations.ornt2axcodes(self.axes))}" if placed else "no orientation"
+        return f"{size} voxels of {spacing} mm, {axes}"
+
+    def __str__(self) -> str:
+        return f"{self.grid}, origin ({', '.join(f'{mm + 0:g}' for mm in self.affine[:3, 3])})"
+
+
+class _Placed(NamedTuple):
+    affine: Array
+    axes: Array
+
+
+@lru_cache(maxsize=64)
+def _placed(geometry: str) -> _Placed:
+    """A cohort has few grids, and working one out takes a tenth as long as scoring a case."""
+    affine = Geometry.model_validate_json(geometry).header().get_best_affine()
+    placed = _Placed(affine, orientations.io_orientation(affine))
+    for array in placed:
+        array.setflags(write=False)
+    return placed
+
+
+@dataclass(frozen=True)
+class Volume:
+    source: str
+    """The file, as errors name it."""
+    voxels: Array
+    geometry: Geometry
+    description: str
+
+    def on_grid(self, grid: Geometry) -> Array | None:
+        """The voxels in the axis order of `grid`, or None if the header puts them somewhere else."""
+        own = self.geometry
+        if own == grid:
+            return self.voxels
+        turn = orientations.ornt_transform(own.axes, grid.axes)
+        affine = own.affine @ orientations.inv_ornt_aff(turn, own.shape)
+        voxels = _reorient(self.voxels, own.axes, grid.axes)
+        same = voxels.T.shape == grid.shape and np.allclose(affine, grid.affine, rtol=0, atol=TOLERANCE_MM)
+        return voxels if same else None
+
+
+def aligned(volume: Volume, grid: Geometry, whose: str, assume_aligned: bool) -> Array:
+    """The voxels on `grid`: as the header places them or, if that fails and `assume_aligned`, as they are."""
+    voxels = volume.on_grid(grid)
+    if voxels is not None:
+        return voxels
+    same_shape = volume.geometry.shape == grid.shape
+    if same_shape and assume_aligned:
+        return volume.voxels
+    fix = "If only the header is wrong, add --assume-aligned." if same_shape else "Put it back on the scan's grid."
+    raise InputError(
+        f"{volume.source} is not on the grid of {whose}.\n  It has:    {volume.geometry}\n  Expected:  {grid}\n{fix}"
+    )
+
+
+def _reorient(voxels: Array, start: Array, end: Array) -> Array:
+    return np.asarray(orientations.apply_orientation(voxels.T, orientations.ornt_transform(start, end)).T)
+
+
+def read_volume(path: Readable) -> Volume:
+    return read_volumes(path, 1)[0]
+
+
+def read_volumes(path: Readable, count: int) -> list[Volume]:
+    """The `count` 3-D volumes of a file, which must hold just so many."""
+    try:
+        with path.open("rb") as file:
+            return _read(file, str(path), count, packed=path.name.lower().endswith(".gz"))
+    except (gzip.BadGzipFile, deflate.DeflateError, zlib.error, EOFError, ValueError, HeaderDataError, WrapStructError):
+        raise InputError(f"{path} is truncated, corrupt or not NIfTI-1. Copy or export it again.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def _read(file: BinaryIO, path: str, volumes: int, packed: bool) -> list[Volume]:
+    header = Nifti1Header((gzip.GzipFile(fileobj=file) if packed else file).read(_HEADER_BYTES), check=False)
+    if header["magic"] != b"n+1":
+        raise ValueError
+    header.check_fix(logger=_SILENCE)
+    shape, dtype, offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
+    count = math.prod(shape)
+    if len(shape) < 3 or math.prod(shape[3:]) != volumes or min(shape) < 1 or dtype.kind not in "uif":
+        expected = "one 3-D volume of numbers, not one-hot channels, probabilities or stacked modalities"
+        raise InputError(
+            f"{path} has shape {shape} of {dtype}. Expected {f'{volumes} channels' if volumes > 1 else expected}."
+        )
+    size = offset + count * dtype.itemsize
+    if count // volumes > MAX_VOXELS or size > MAX_BYTES:
+        raise InputError(
+            f"{path} claims {shape} voxels in {size:,} bytes; "
+            f"the limit is {MAX_VOXELS:,} voxels and {MAX_BYTES:,} bytes."
+        )
+    geometry = Geometry.of(header)
+    if np.isnan(geometry.axes).any():
+        raise InputError(f"The header of {path} does not say where its axes point. Export it again.")
+
+    # What the header promises is the most that is ever read or unpacked, whatever follows it.
+    length = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    content: Any = file.read(min(length, size + size // 100 + _SLACK_BYTES))
+    if packed:
+        content = deflate.gzip_decompress(content, size + _SLACK_BYTES)
+    voxels = np.frombuffer(content, dtype, count, offset).reshape(volumes, *shape[2::-1])
+    slope, intercept = header.get_slope_inter()
+    if slope is not None and (slope, intercept) != (1, 0):
+        voxels = voxels * np.float32(slope) + np.float32(intercept)
+    return [Volume(path, each, geometry, header["descrip"].item().decode("latin-1")) for each in voxels]
+
+
+def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:
+    write_atomically(path, encode_volume(voxels, geometry))
+
+
+def encode_volume(voxels: Array, geometry: Geometry, description: str = "") -> bytes:
+    """As a `.nii.gz`. The same voxels give the same bytes."""
+    header = geometry.header()
+    header.set_data_dtype(voxels.dtype)
+    header["descrip"] = description
+    content = io.BytesIO()
+    header.write_to(content)
+    content.write(np.ascontiguousarray(voxels).data)
+    return bytes(deflate.gzip_compress(content.getvalue(), 2))

@@ -1,0 +1,110 @@
+"""A model's factory: finding it by name, and checking options against its signature."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from pydantic import create_model
+
+from gliobench.config.schema import Frozen, Table
+from gliobench.errors import InputError
+
+PATCH = "patch"
+"""A factory with a parameter of this name is given the recipe's `data.patch`. It is no option."""
+
+
+@dataclass(frozen=True)
+class Factory:
+    module: str
+    attribute: str
+
+    @classmethod
+    def named(cls, name: str) -> "Factory":
+        """`package.module:factory`, `file.py:factory`, or `file.py` for the `build` in it."""
+        place, _, attribute = name.rpartition(":") if ":" in name else (name, "", "build")
+        folder = Path.cwd()
+        if place.endswith(".py"):
+            file = Path(place).resolve()
+            if not file.is_file():
+                raise InputError(f"The model file {place} does not exist.")
+            within = file.with_suffix("").relative_to(folder).parts if file.is_relative_to(folder) else ()
+            importable = within and all(part.isidentifier() for part in within)
+            folder, place = (folder, ".".join(within)) if importable else (file.parent, file.stem)
+        if not all(part.replace("-", "_").isidentifier() for part in f"{place}.{attribute}".split(".")):
+            raise InputError(f"'{name}' names no factory. Write package.module:factory or file.py:factory.")
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))  # last, so that a file here cannot stand in for an installed package
+        return cls(place, attribute)
+
+    def __str__(self) -> str:
+        return f"{self.module}:{self.attribute}"
+
+    @property
+    def file(self) -> Path:
+        """Found without importing the module itself."""
+        try:
+            spec = find_spec(self.module)
+        except ModuleNotFoundError:
+            spec = None
+        if spec is None or spec.origin is None:
+            raise InputError(
+                f"There is no module '{self.module}' for the model {self}.\n"
+                "Work in the folder that holds it, install it, or add its folder to PYTHONPATH."
+            )
+        return Path(spec.origin)
+
+    def load(self) -> Callable[..., object]:
+        try:
+            factory = attrgetter(self.attribute)(import_module(self.module))
+        except Exception as error:
+            raise InputError(f"Cannot load the model {self} from {self.file}:\n{explain(error)}") from error
+        if not callable(factory) or hasattr(factory, "_parameters"):
+            raise InputError(f"{self} must be a function or class that makes a new network each time it is called.")
+        loaded: Callable[..., object] = factory
+        return loaded
+
+    def options(self, given: Mapping[str, Any]) -> Table:
+        """`given`, checked against the signature and completed with its defaults, as JSON would hold them."""
+        return self._parse(given).model_dump(mode="json")
+
+    def call(self, options: Mapping[str, Any], patch: tuple[int, ...]) -> object:
+        factory = self.load()
+        wants_patch = PATCH in inspect.signature(factory).parameters
+        return factory(**dict(self._parse(options)), **({PATCH: patch} if wants_patch else {}))
+
+    def _parse(self, given: Mapping[str, Any]) -> Frozen:
+        fields: Table = {
+            name: (
+                Any if each.annotation is each.empty else each.annotation,
+                ... if each.default is each.empty else each.default,
+            )
+            for name, each in inspect.signature(self.load()).parameters.items()
+            if name != PATCH and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) and _is_plain(each)
+        }
+        schema = create_model("Options", __base__=_Options, __module__=self.module, **fields)
+        return schema.parse(given, "recipe", prefix="model.")
+
+
+class _Options(Frozen, arbitrary_types_allowed=True, protected_namespaces=()):
+    pass
+
+
+def _is_plain(parameter: inspect.Parameter) -> bool:
+    """A parameter whose default is a class or a function, say, cannot be recorded, and keeps that default."""
+    try:
+        json.dumps(None if parameter.default is parameter.empty else parameter.default)
+    except TypeError:
+        return False
+    return True
+
+
+def explain(error: Exception) -> str:
+    """An exception from a user's own code, in one line."""
+    return f"{type(error).__name__}: {next(iter(str(error).splitlines()), '')}"

@@ -1,0 +1,192 @@
+"""The models by name, each with its citation, recipes and variants. Describing a model does not import it."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from gliobench.config.recipe import Recipe
+from gliobench.config.schema import Table, flatten, nest, read_toml
+from gliobench.errors import InputError, choose
+from gliobench.io.files import PathLike, file_digest
+from gliobench.models.factories import Factory
+
+SHARED_RECIPES = ("common", "quick", "toy")
+ENTRY_POINTS = "gliobench.models"
+
+_LENGTH_KEYS = {"train.steps", "train.epochs"}
+_NOT_RECIPES = {"variants", "published"}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    factory: Factory
+    summary: str = ""
+    citation: str = ""
+    variant: str | None = None
+
+    @property
+    def tables(self) -> Table:
+        """`<module>.recipes.toml`, beside the module: the model's recipes, `variants` and `published` costs."""
+        file = self.factory.file.with_suffix(".recipes.toml")
+        return read_toml(file) if file.exists() else {}
+
+    @property
+    def source_digest(self) -> str | None:
+        """Of an outside model's file, so that an edit to it makes a different run."""
+        return None if self.name in MODELS else file_digest(self.factory.file)
+
+    def variants(self) -> dict[str, Table]:
+        """Ablations and other sizes: each a `summary`, and settings to lay over any recipe."""
+        return dict(self.tables.get("variants", {}))
+
+    @property
+    def variant_settings(self) -> Table:
+        variant = self.variants().get(self.variant, {}) if self.variant else {}
+        return {key: value for key, value in variant.items() if key != "summary"}
+
+    def recipe_tables(self) -> dict[str, Table]:
+        """Each recipe as written: the shared one, overlaid with the model's table of that name."""
+        own = {name: table for name, table in self.tables.items() if name not in _NOT_RECIPES}
+        shared = {name: read_toml(files("gliobench.config.recipes") / f"{name}.toml") for name in SHARED_RECIPES}
+        names = sorted(own | shared, key=lambda name: (name != "paper", name))
+        return {name: _overlay(shared.get(name, {}), own.get(name, {})) for name in names}
+
+    @property
+    def default_recipe(self) -> str:
+        return "paper" if "paper" in self.recipe_tables() else "common"
+
+    def with_recipe(
+        self, source: PathLike | None = None, settings: Mapping[str, Any] | None = None, default: str | None = None
+    ) -> "Method":
+        """The shipped recipe or TOML file `source`, with `settings` (dotted keys) laid over it."""
+        name = str(source or "")
+        from_file: Table = {}
+        if name.lower().endswith(".toml"):
+            from_file = read_toml(Path(name))
+            name = str(from_file.pop("base", ""))
+        name = (name or default or self.default_recipe).lower()
+        base = choose(f"{self.name} recipe", name, self.recipe_tables())
+        table = _overlay(base, self.variant_settings)
+        recipe = self._resolved(_overlay(_overlay(table, from_file), settings or {}))
+        # A factory may have options without defaults, and then the base alone cannot be resolved.
+        unchanged = self._resolved(base) if self.name in MODELS else Recipe.parse(base, "recipe")
+        return Method(self, recipe, name, differences(unchanged, recipe), unchanged)
+
+    def _resolved(self, table: Table) -> Recipe:
+        recipe = Recipe.parse(table, "recipe")
+        # The factory's defaults are written out, so that a stored run never depends on them.
+        return recipe.replace(model=self.factory.options(recipe.model))
+
+
+@dataclass(frozen=True)
+class Method:
+    """A model, and the recipe that it is trained and run by."""
+
+    model: Model
+    recipe: Recipe
+    recipe_name: str
+    """The shipped recipe that `recipe` is based on."""
+    recipe_changes: Table
+    """The dotted keys in which `recipe` differs from the shipped one."""
+    shipped_recipe: Recipe
+
+
+def differences(before: Recipe, after: Recipe) -> Table:
+    was, now = (flatten(each.model_dump(mode="json")) for each in (before, after))
+    return {key: value for key, value in now.items() if value not in (was.get(key), None)}
+
+
+def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Table:
+    kept, added = flatten(base), flatten(top)
+    if _LENGTH_KEYS & added.keys():
+        kept = {key: value for key, value in kept.items() if key not in _LENGTH_KEYS}
+    return nest(kept | added)
+
+
+def _paper(name: str, factory: str, summary: str, citation: str) -> Model:
+    return Model(name, Factory(f"gliobench.models.{name}", factory), summary, citation)
+
+
+def _baseline(name: str, factory: str, summary: str, citation: str) -> Model:
+    return Model(name, Factory(f"gliobench.baselines.{name.replace('-', '_')}", factory), summary, citation)
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        _paper("scenet", "SCENet", "U-Net with shuffled kernel stacks and attention on the skips", "Guo et al., 2024"),
+        _paper(
+            "deepglioseg", "DeepGlioSeg", "U-Net that fuses a CNN and a Transformer at each level", "Li et al., 2025"
+        ),
+        _baseline("unet3d", "UNet3D", "The original 3D U-Net", "Çiçek et al., 2016"),
+        _baseline("attention-unet", "build", "U-Net with gated skips, as MONAI has it", "Oktay et al., 2018"),
+        _baseline("unetr", "build", "Vision Transformer encoder, convolutional decoder", "Hatamizadeh et al., 2022"),
+        _baseline("transbts", "TransBTS", "U-Net with a Transformer in its bottleneck", "Wang et al., 2021"),
+        _baseline("vt-unet", "VTUNet", "Swin Transformer throughout, with cross-attention", "Peiris et al., 2022"),
+        _baseline("segresnet", "build", "Residual U-Net, without its VAE branch", "Myronenko, 2018"),
+        _baseline("swin-unetr", "build", "Swin encoder, convolutional decoder", "Hatamizadeh et al., 2022"),
+        _baseline("dynunet", "build", "nnU-Net's layout, without its planning or ensembling", "Isensee et al., 2021"),
+        _baseline("mednext", "build", "U-Net of ConvNeXt blocks", "Roy et al., 2023"),
+    )
+}
+
+
+def installed_models() -> dict[str, Model]:
+    """Ours, and those that other packages offer as entry points."""
+    offered = {
+        each.name.lower(): Model(each.name.lower(), Factory(each.module, each.attr), f"From {each.value}")
+        for each in entry_points(group=ENTRY_POINTS)
+    }
+    return MODELS | {name: model for name, model in offered.items() if name not in MODELS}
+
+
+def with_variants(models: Mapping[str, Model]) -> dict[str, Model]:
+    """Each model, followed by its variants as `<model>-<variant>`."""
+    named = {}
+    for model in models.values():
+        named[model.name] = model
+        for variant, table in model.variants().items():
+            named[f"{model.name}-{variant}"] = replace(model, variant=variant, summary=table.get("summary", ""))
+    return named
+
+
+def find_model(name: str) -> Model:
+    """A model or variant that `gliobench list` shows, or anybody's `module:factory`."""
+    if ":" in name or name.endswith(".py"):
+        factory = Factory.named(name)
+        return Model(str(factory), factory)
+    if name.lower() in MODELS:
+        return MODELS[name.lower()]
+    models = installed_models()
+    family = {key: model for key, model in models.items() if name.lower().startswith(key)}
+    return choose("model", name, models | with_variants(family))
+
+
+def stored_model(name: str, options: Mapping[str, Any]) -> Model:
+    """The model that a run folder names. The folder may be a stranger's, who must not get to pick any
+    function of Python or of an installed library and hand it text of their own.
+    """
+    model = find_model(name)
+    if ":" not in model.name:
+        return model
+    is_installed = {"site-packages", "dist-packages"} & set(model.factory.file.parts)
+    is_standard = model.factory.module.partition(".")[0] in sys.stdlib_module_names
+    if is_standard or (is_installed and not _only_words(options)):
+        raise InputError(
+            f"This run asks to call {name} with {dict(options)}, which may do more than build a network.\n"
+            "If you trust it, give its model.safetensors in place of the run, with --model and --set."
+        )
+    return model
+
+
+def _only_words(value: object) -> bool:
+    """Whether every string in `value` is a single word, and so no path, address or command line."""
+    if isinstance(value, Mapping | list):
+        return all(map(_only_words, value.values() if isinstance(value, Mapping) else value))
+    return not isinstance(value, str) or re.fullmatch(r"[\w-]*", value) is not None

@@ -1,0 +1,81 @@
+"""What a run would take, measured on a few of its own steps."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from gliobench.data.splits import Split
+from gliobench.inference.segmenter import Predictor, segment
+from gliobench.pipeline.experiment import Experiment
+from gliobench.pipeline.planned_run import RunOptions, plan_training_runs
+from gliobench.pipeline.planning import Fold
+from gliobench.pipeline.stages import Stages
+from gliobench.results.record import Plan
+from gliobench.runtime import distributed
+from gliobench.runtime.allocator import with_memory_reused
+from gliobench.training.sampling import Sampler
+
+TIMING_SECONDS = 5
+MOST_TIMED_STEPS = 30
+_WARM_UP_STEPS = 2  # which also compile, choose kernels and allocate memory
+# A checkpoint holds the weights and up to four more copies, and stands twice on the disk while it is replaced.
+_WEIGHTS_ON_DISK = 2 * 5
+_PREDICTION_BYTES = 200_000
+
+
+@dataclass(frozen=True)
+class DryRun:
+    plan: Plan
+    split: Split
+    folder: Path
+    hardware: str
+    steps: int
+    seconds_per_step: float
+    seconds_per_case: float
+    seconds: float
+    """For training, validating and predicting, with no early stop."""
+    peak_memory_bytes: int
+    cache_bytes: int
+    run_bytes: int
+    """At most."""
+    folds: int
+    """The time and the run's bytes are for each of them."""
+
+
+def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> DryRun:
+    """Prepare the data, then time a few steps and one prediction of the first fold. No run folder is written."""
+    stages = Stages(options)
+    cohort = stages.prepare(experiment.task)
+    runs = plan_training_runs(experiment, cohort, fold, options)
+    plan, cases, learner = runs[0].plan, runs[0].cases("train"), stages.learner(runs[0], experiment)
+    recipe, hardware = learner.recipe, learner.hardware
+    sampler = Sampler(cases, cohort.convention, recipe, plan.seed, hardware)
+    timings: list[float] = []
+    for step in with_memory_reused(range(MOST_TIMED_STEPS)):
+        batch, started = sampler.batch(step), time.perf_counter()
+        learner.step(batch, recipe.optimizer.lr).item()
+        timings.append(time.perf_counter() - started)
+        if step >= _WARM_UP_STEPS and not distributed.any_rank(sum(timings[_WARM_UP_STEPS:]) < TIMING_SECONDS)[0]:
+            break
+    started = time.perf_counter()
+    segment([Predictor(learner.network, recipe, hardware)], cases[0])
+    per_case, per_step = time.perf_counter() - started, median(timings[_WARM_UP_STEPS:])
+
+    steps = recipe.train.total_steps(len(cases))
+    predictions = plan.cases.test + plan.cases.val * min(steps, recipe.train.validations)
+    weights = sum(each.nbytes for each in learner.network.state_dict().values())
+    return DryRun(
+        plan=plan,
+        split=runs[0].split,
+        folder=runs[0].folder.path,
+        hardware=hardware.describe(),
+        steps=steps,
+        seconds_per_step=per_step,
+        seconds_per_case=per_case,
+        seconds=steps * per_step + predictions * per_case / distributed.world_size(),
+        peak_memory_bytes=hardware.peak_memory_bytes(),
+        cache_bytes=cohort.cache_bytes,
+        run_bytes=_WEIGHTS_ON_DISK * weights + _PREDICTION_BYTES * plan.cases.test,
+        folds=len(runs),
+    )

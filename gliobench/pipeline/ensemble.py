@@ -1,0 +1,132 @@
+"""Trained networks, from run folders or from weights trained elsewhere, alone or together."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gliobench.config.recipe import AFTER_TRAINING, Recipe
+from gliobench.config.schema import flatten, nest
+from gliobench.errors import InputError
+from gliobench.inference.segmenter import Predictor
+from gliobench.io.files import PathLike, digest, file_digest
+from gliobench.models.building import build, check_contract
+from gliobench.models.registry import Method, differences, find_model, stored_model
+from gliobench.models.weights import load_weights
+from gliobench.results.folder import RunFolder
+from gliobench.results.record import Result
+from gliobench.results.run import run_folders
+from gliobench.runtime.device import Hardware, fastest_precision
+
+# Members past this much weight are read from the disk anew for each case, so that any number of them fits.
+RESIDENT_BYTES = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Member:
+    method: Method
+    weights: Path
+    weights_digest: str
+    result: Result | None
+    """None for weights trained elsewhere."""
+
+    def hardware(self, device: torch.device) -> Hardware:
+        # Sixteen bits mean whichever sixteen this device has instructions for, if any.
+        return Hardware(
+            device, "float32" if self.method.recipe.train.precision == "float32" else fastest_precision(device)
+        )
+
+    def seen_cases(self) -> dict[str, list[str]]:
+        """The cases that it trained or validated on, each with the keys that its patient is recognised by."""
+        cases = RunFolder(self.weights.parent).patients() if self.result else {}
+        return {case: membership.marks for case, membership in cases.items() if membership.part != "test"}
+
+    def load(self, device: torch.device) -> Predictor:
+        network, hardware = build(self.method.model, self.method.recipe), self.hardware(device)
+        load_weights(network, self.weights)
+        return Predictor(hardware.place(network), self.method.recipe, hardware)
+
+
+class Ensemble:
+    """Iterating gives each member's predictor in turn."""
+
+    def __init__(
+        self,
+        sources: PathLike | Sequence[PathLike],
+        device: torch.device,
+        settings: Mapping[str, Any] | None = None,
+        model: str | None = None,
+        recipe: PathLike | None = None,
+    ) -> None:
+        """`sources` are run folders, or files of weights for `model` under `recipe`."""
+        paths = run_folders(sources)
+        if not paths:
+            raise InputError("Name at least one run folder.")
+        if (model or recipe) and not any(path.is_file() for path in paths):
+            raise InputError("--model and --recipe describe a file of weights. A run folder knows its own.")
+        self.device = device
+        self.members = [
+            _from_file(path, model, recipe, settings) if path.is_file() else _from_run(path, settings or {})
+            for path in paths
+        ]
+        self._resident: dict[int, Predictor] = {}
+        for _ in self:  # weights that do not fit are found out before any scan is read
+            pass
+
+    def __iter__(self) -> Iterator[Predictor]:
+        weight = 0
+        for index, member in enumerate(self.members):
+            predictor = self._resident.get(index) or member.load(self.device)
+            weight += member.weights.stat().st_size
+            if weight <= RESIDENT_BYTES or not index:
+                self._resident[index] = predictor
+            yield predictor
+
+    @property
+    def results(self) -> list[Result]:
+        """Those of the members that are runs."""
+        return [member.result for member in self.members if member.result]
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides its predictions."""
+        return digest(
+            [
+                (each.weights_digest, each.method.model.source_digest, each.method.recipe.model_dump())
+                for each in self.members
+            ]
+        )
+
+
+def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
+    folder = RunFolder(path)
+    result = folder.result()
+    if result.evaluates:
+        raise InputError(f"{path} is an evaluation, and holds no weights. Give the run that it was made from.")
+    if retraining := [key for key in flatten(settings) if not key.startswith(AFTER_TRAINING)]:
+        raise InputError(
+            f"{retraining[0]} cannot change once a network is trained; only keys under infer. and post. can.\n"
+            "Use `gliobench run` for any other."
+        )
+    if not folder.weights.exists() or file_digest(folder.weights) != result.weights_digest:
+        raise InputError(f"{folder.weights} is not the file that this run wrote. Restore it, or train again.")
+    model = stored_model(result.model, result.recipe.model)
+    if model.source_digest != result.model_digest:
+        raise InputError(
+            f"{model.factory.file} has changed since {path} was trained.\n"
+            f"Restore it, or give {folder.weights} in place of the run, with --model and --recipe."
+        )
+    recipe = Recipe.parse(nest(flatten(result.recipe.model_dump()) | flatten(settings)), "recipe")
+    changes = result.recipe_changes | differences(result.recipe, recipe)
+    method = Method(model, recipe, result.recipe_name, changes, result.recipe)
+    return Member(method, folder.weights, result.weights_digest, result)
+
+
+def _from_file(path: Path, name: str | None, source: PathLike | None, settings: Mapping[str, Any] | None) -> Member:
+    if name is None:
+        raise InputError(f"{path} is a file, not a run folder. If it holds weights, say whose with --model.")
+    method = find_model(name).with_recipe(source, settings)
+    check_contract(method.model, method.recipe, training=False)
+    return Member(method, path, file_digest(path), None)

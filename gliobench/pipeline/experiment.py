@@ -1,0 +1,69 @@
+"""What a run is asked to do: a method, a task and a seed, checked to work together before any data is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from gliobench.config.task import Task, find_task
+from gliobench.errors import InputError
+from gliobench.io.files import PathLike, file_digest
+from gliobench.models import pretrained
+from gliobench.models.building import build, check_contract
+from gliobench.models.registry import Method, find_model
+from gliobench.runtime.process_state import seed_torch
+from gliobench.scoring.protocols import find_protocol
+
+MAX_SEED = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Experiment:
+    method: Method
+    task: Task
+    seed: int
+    pretrained_weights: Path | None = None
+
+    @classmethod
+    def of(
+        cls, model: str, task: PathLike, recipe: PathLike | None, settings: Mapping[str, Any] | None, seed: int
+    ) -> Self:
+        chosen_model, chosen_task = find_model(model), find_task(task)
+        method = chosen_model.with_recipe(recipe, settings, default=chosen_task.recipe)
+        find_protocol(chosen_task.protocol)
+        if not 0 <= seed <= MAX_SEED:
+            raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {seed}.")
+        check_contract(chosen_model, method.recipe)
+        source = method.recipe.train.pretrained
+        if not source:
+            return cls(method, chosen_task, seed)
+        weights = pretrained.fetch(source)
+        if pretrained.is_local(source):  # a record holds the file's name and digest, never its path
+            without_path = {**(settings or {}), "train.pretrained": weights.name}
+            method = chosen_model.with_recipe(recipe, without_path, chosen_task.recipe)
+        experiment = cls(method, chosen_task, seed, weights)
+        experiment.network()  # fails now if the weights do not fit
+        return experiment
+
+    def network(self) -> nn.Module:
+        """The network as it is before its first step."""
+        seed_torch(self.seed, torch.device("cpu"))
+        network = build(self.method.model, self.method.recipe)
+        if self.pretrained_weights:
+            pretrained.start_from(network, self.pretrained_weights)
+        return network
+
+    @cached_property
+    def pretrained_digest(self) -> str | None:
+        return file_digest(self.pretrained_weights) if self.pretrained_weights else None
+
+    @cached_property
+    def may_have_seen_patients(self) -> bool:
+        """ImageNet weights, which a network adapts to its own shape, cannot have seen a test patient. Any other
+        pretrained weights might have.
+        """
+        return bool(self.pretrained_weights) and not pretrained.adapts(self.network())

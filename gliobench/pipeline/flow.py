@@ -1,0 +1,44 @@
+"""The pipeline from end to end.
+
+folders -> cases -> cache -> batches -> weights -> label maps -> scores -> result -> leaderboard
+`------- prepare -------'    `----- train ----'    `predict-'    score     record    publish
+"""
+
+from gliobench.config.task import Task
+from gliobench.pipeline.ensemble import Ensemble
+from gliobench.pipeline.experiment import Experiment
+from gliobench.pipeline.planned_run import RunOptions, claim, open_pool, plan_evaluation_run, plan_training_runs
+from gliobench.pipeline.planning import Fold
+from gliobench.pipeline.stages import Stages
+from gliobench.results.run import Run
+
+
+def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> Run:
+    """Take one fold, or all of them, through every stage. Each stage carries on from what an earlier attempt saved."""
+    stages, finished = Stages(options), []
+    cohort = stages.prepare(experiment.task)
+    runs = plan_training_runs(experiment, cohort, fold, options)
+    pool = open_pool(runs, options) if fold == "all" else None
+    for run in runs:
+        with claim(run) as is_finished:
+            if not is_finished:
+                trained = stages.train(run, experiment)
+                label_maps = stages.predict(run, trained)
+                scores = stages.score(run, label_maps)
+                stages.record(run, trained, scores)
+        finished.append(stages.publish(run))
+    return stages.pool(pool, finished) if pool else finished[0]
+
+
+def run_evaluation(ensemble: Ensemble, task: Task, options: RunOptions) -> Run:
+    """The same stages, with weights that are trained already."""
+    stages = Stages(options)
+    cohort = stages.prepare(task)
+    run = plan_evaluation_run(ensemble, task, cohort, options)
+    with claim(run) as is_finished:
+        if not is_finished:
+            trained = stages.adopt(run, ensemble)
+            label_maps = stages.predict(run, trained)
+            scores = stages.score(run, label_maps)
+            stages.record(run, trained, scores)
+    return stages.publish(run)

@@ -1,0 +1,121 @@
+"""A plan on this machine: with its cases, its folder, and what its recipe left to the hardware."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from gliobench.config.recipe import Recipe
+from gliobench.config.task import Task
+from gliobench.data.cache import Prepared
+from gliobench.data.cohort import Cohort
+from gliobench.data.manifests import Part
+from gliobench.data.splits import Split
+from gliobench.errors import InputError, counted
+from gliobench.io.files import PathLike
+from gliobench.pipeline.ensemble import Ensemble
+from gliobench.pipeline.experiment import Experiment
+from gliobench.pipeline.planning import Fold, evaluation_split, plan_evaluation, plan_training, training_splits
+from gliobench.results.folder import RUNS, RunFolder
+from gliobench.results.record import Plan
+from gliobench.results.run import start_cross_validation
+from gliobench.runtime import distributed
+from gliobench.runtime.device import fastest_precision
+from gliobench.training.compilation import repays_compiling
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Where the files are, and what to compute on."""
+
+    device: torch.device
+    data: PathLike | None = None
+    out: PathLike | None = None
+    cache: PathLike | None = None
+    jobs: int | None = None
+    partial: bool = False
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    plan: Plan
+    cohort: Cohort
+    split: Split
+    folder: RunFolder
+
+    def cases(self, part: Part) -> list[Prepared]:
+        return [self.cohort.cases[case] for case in self.split.cases(part)]
+
+    def describe(self) -> str:
+        plan, sizes = self.plan, self.plan.cases
+        if plan.evaluates:
+            return (
+                f"{plan.model} on {plan.task.name}: {counted(sizes.test, 'case')}, "
+                f"leaving out {len(self.cohort.cases) - sizes.test:,} of patients seen in training"
+            )
+        return (
+            f"{plan.title} on {plan.task.name}: recipe {plan.recipe_name}, fold {plan.fold}, seed {plan.seed}\n"
+            f"{sizes.train:,} train, {sizes.val:,} val and {counted(sizes.test, 'test case')}"
+        )
+
+
+def plan_training_runs(experiment: Experiment, cohort: Cohort, fold: Fold, options: RunOptions) -> list[PlannedRun]:
+    runs = []
+    for split in training_splits(experiment, cohort, fold):
+        requested = plan_training(experiment, cohort, split)
+        if len(set(distributed.all_gather((requested.data_digest, requested.split_digest)))) > 1:
+            raise InputError("The processes have found different scans. Give every machine the same --data.")
+        folder = _run_folder(requested, options.out, among_folds=fold == "all")
+        recipe = _resolve_auto(requested, folder, options.device)
+        runs.append(PlannedRun(plan_training(experiment, cohort, split, recipe), cohort, split, folder))
+    return runs
+
+
+def plan_evaluation_run(ensemble: Ensemble, task: Task, cohort: Cohort, options: RunOptions) -> PlannedRun:
+    split = evaluation_split(ensemble, cohort)
+    plan = plan_evaluation(ensemble, task, cohort, split)
+    return PlannedRun(plan, cohort, split, _run_folder(plan, options.out, among_folds=False))
+
+
+@distributed.rank_zero_only
+def open_pool(runs: list[PlannedRun], options: RunOptions) -> Path:
+    """Make the folder that stands for all folds of a cross-validation."""
+    folder = Path(options.out) if options.out else RUNS / runs[0].plan.name_for("all")
+    start_cross_validation(folder, [run.folder.path for run in runs])
+    return folder
+
+
+@contextmanager
+def claim(run: PlannedRun) -> Iterator[bool]:
+    """Lock the run's folder against other runs. Yields whether the run has finished already."""
+    with ExitStack() as lock:
+        distributed.on_rank_zero(lambda: lock.enter_context(run.folder.claimed_for(run.plan)))
+        log.info(run.describe())
+        is_finished = distributed.on_rank_zero(run.folder.result_file.exists)
+        if is_finished:
+            log.info("This run has already finished.")
+        yield is_finished
+        distributed.on_rank_zero(lambda: run.folder.checkpoint.unlink(missing_ok=True))
+
+
+def _run_folder(plan: Plan, out: PathLike | None, among_folds: bool) -> RunFolder:
+    if not out:
+        return RunFolder(RUNS / plan.name)
+    return RunFolder(Path(out, f"fold{plan.fold}") if among_folds else Path(out))
+
+
+@distributed.rank_zero_only
+def _resolve_auto(requested: Plan, folder: RunFolder, device: torch.device) -> Recipe:
+    """`auto` is decided once: a run that resumes on other hardware keeps the precision and compiling it began with."""
+    choices = [plan.recipe.train for plan in (requested, folder.stored_plan()) if plan]
+    compiling_repays = repays_compiling(requested.recipe, requested.cases.train, device) and not requested.model_digest
+    return requested.recipe.resolved(
+        next((train.precision for train in choices if train.precision != "auto"), fastest_precision(device)),
+        next((train.compile for train in choices if train.compile != "auto"), compiling_repays),
+    )

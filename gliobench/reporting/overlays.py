@@ -1,0 +1,55 @@
+"""Pictures of one slice of a case: its scan, its reference map and its prediction."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from gliobench.config.arrays import Array
+from gliobench.config.labels import MODALITIES, Convention, Tissue
+from gliobench.data.boxes import Window
+from gliobench.data.cache import Prepared
+from gliobench.data.resampling import nearest
+from gliobench.io.nifti import read_volume
+
+TISSUE_COLOURS = {Tissue.OEDEMA: "#56b4e9", Tissue.NECROSIS: "#d55e00", Tissue.ENHANCING: "#f0e442"}
+
+_OPACITY = 0.6
+_PIXELS = 480
+
+
+def overlays(
+    case: Prepared, prediction: Path, conventions: tuple[Convention, Convention], with_scan: bool
+) -> dict[str, bytes]:
+    """PNG files by title, of the axial slice with most tumour in either map. `conventions` are of the prediction
+    and of the truth.
+    """
+    summary, volume = case.summary, read_volume(prediction)
+    predicted = nearest(volume.geometry.to_brats_axes(volume.voxels), summary.shape)
+    true = np.zeros(summary.shape, np.uint8)
+    true[summary.tumour.slices] = case.tumour()
+    depth = int(np.count_nonzero(true | predicted, axis=(1, 2)).argmax())
+
+    brain = summary.brain
+    plane = Window((depth, *brain.start[1:]), (1, *brain.shape[1:]))
+    flair = case.scans(plane)[0, ..., MODALITIES.index("flair")].astype(float)
+    grey = (flair / np.percentile(flair, 99.5).clip(1e-6)).clip(0, 1) * 255 if with_scan else np.zeros_like(flair)
+    predicted, true = (
+        np.array(convention.tissues)[labels[depth][brain.slices[1:]]]
+        for labels, convention in zip((predicted, true), conventions, strict=True)
+    )
+    panels = {"FLAIR": np.zeros_like(true)} if with_scan else {}
+    return {
+        title: _png(grey, tissues) for title, tissues in (panels | {"Truth": true, "Prediction": predicted}).items()
+    }
+
+
+def _png(grey: Array, tissues: Array) -> bytes:
+    pixels = np.repeat(grey[..., None], 3, axis=-1)
+    for tissue, colour in TISSUE_COLOURS.items():
+        pixels[tissues == tissue] += _OPACITY * (ImageColor.getrgb(colour) - pixels[tissues == tissue])
+    image, content = Image.fromarray(pixels.round().astype(np.uint8)), io.BytesIO()
+    zoom = max(1, _PIXELS // max(image.size))
+    image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST).save(content, "png")
+    return content.getvalue()

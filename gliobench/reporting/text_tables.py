@@ -1,0 +1,112 @@
+"""Tables of text, as Markdown, CSV or LaTeX. Whatever a cell holds stays text in each."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+from gliobench.errors import InputError
+from gliobench.io.files import PathLike, write_atomically
+from gliobench.io.spreadsheets import as_text, to_csv
+
+BLANK = "-"
+SUFFIXES = (".csv", ".tex", ".md")
+
+_NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?")
+_LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # at the start of a row, they would be arguments of its `\\`
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+
+
+class Link(str):
+    """In Markdown, a cell that leads to the page of this name."""
+
+
+@dataclass(frozen=True)
+class TextTable:
+    header: list[str]
+    rows: list[list[str]]
+    """An empty cell has no value."""
+
+    @classmethod
+    def of(cls, rows: Iterable[Mapping[str, str]]) -> Self:
+        """From rows by title. A column with nothing in it is left out."""
+        listed = list(rows)
+        titles: list[str] = []
+        for row in sorted(listed, key=len, reverse=True):
+            for before, title in pairwise([None, *row]):
+                if title and title not in titles:
+                    titles.insert(titles.index(before) + 1 if before else len(titles), title)
+        header = [title for title in titles if any(row.get(title) for row in listed)]
+        return cls(header, [[row.get(title, "") for title in header] for row in listed])
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether its cells start with a number."""
+        return [all(_NUMBER.match(cell) for cell in column if cell) for column in zip(*self.rows, strict=True)]
+
+    @property
+    def shown(self) -> list[list[str]]:
+        return [[cell or BLANK for cell in row] for row in self.rows]
+
+    def markdown(self) -> str:
+        rule = ["---:" if numeric else "---" for numeric in self.numeric]
+        title, *rows = ([_markdown_cell(cell) for cell in row] for row in [self.header, *self.shown])
+        return "\n".join(f"| {' | '.join(cells)} |" for cells in [title, rule, *rows])
+
+    def csv(self) -> str:
+        rows = [self.header, *self.rows]
+        return to_csv([cell if _NUMBER.fullmatch(cell) else as_text(cell) for cell in row] for row in rows)
+
+    def latex(self) -> str:
+        """A `tabular`, for the package booktabs."""
+        title, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in [self.header, *self.shown])
+        columns = "".join("r" if numeric else "l" for numeric in self.numeric)
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", title, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join([*lines, r"\end{tabular}", ""])
+
+    def export(self, file: PathLike) -> None:
+        """In the format that the file's suffix names."""
+        texts = (self.csv(), self.latex(), self.markdown() + "\n")
+        write_atomically(Path(file), texts[SUFFIXES.index(export_suffix(file))])
+
+
+def export_sheets(sheets: Mapping[str, TextTable], file: PathLike) -> None:
+    """As one table. If there are several, its first column holds their titles."""
+    rows = (
+        {"Table": title * (len(sheets) > 1)} | dict(zip(sheet.header, row, strict=True))
+        for title, sheet in sheets.items()
+        for row in sheet.rows
+    )
+    TextTable.of(rows).export(file)
+
+
+def export_suffix(file: PathLike) -> str:
+    if (suffix := Path(file).suffix.lower()) not in SUFFIXES:
+        raise InputError(f"Cannot export to {file}. Give a name that ends in {', '.join(SUFFIXES)}.")
+    return suffix
+
+
+def markdown_text(value: str) -> str:
+    """`value` on one line, with nothing in it that Markdown or HTML would act on."""
+    return re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", " ".join(value.split()))
+
+
+def _markdown_cell(cell: str) -> str:
+    return f"[{markdown_text(cell)}]({cell}.md)" if isinstance(cell, Link) else markdown_text(cell)
+
+
+def _latex_cell(cell: str) -> str:
+    if cell.startswith("-") and _NUMBER.fullmatch(cell):
+        return f"$-${cell[1:]}"
+    return "".join(_LATEX.get(sign, sign) for sign in " ".join(cell.split()))

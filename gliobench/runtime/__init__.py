@@ -1,0 +1,1 @@
+"""The machine: devices, distributed training, memory, workers, signals and progress."""

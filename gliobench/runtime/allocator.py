@@ -1,0 +1,87 @@
+"""Reusing freed memory.
+
+glibc hands every large block back to the kernel, which must then map and zero it again, page by page. That is a
+third of a training step on a CPU, and a fifth of preparing a case.
+"""
+
+import ctypes
+import platform
+import resource
+import sys
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_GROWTH = 1.6  # freed blocks leave gaps, which raise a training step's peak by about 35 %
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
+_KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _TOP_PAD: 2**26}  # the pad is what keeps a thread's own heap
+# Where glibc's own thresholds settle in a program with large arrays. Once set, they no longer adapt.
+_USUAL = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17}
+_is_allowed = False
+_is_keeping = False
+
+
+def allow_tuning() -> None:
+    """Until this is called, `reusing_memory` does nothing: a library must not retune its caller's allocator."""
+    global _is_allowed
+    _is_allowed = True
+
+
+def keep_freed_memory() -> None:
+    global _is_keeping
+    _is_keeping = True
+    _tune(_KEEPING)
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Within this, the process keeps what it frees. On leaving, it gives that back."""
+    global _is_keeping
+    if _is_keeping or not _is_allowed:
+        yield
+        return
+    keep_freed_memory()
+    try:
+        yield
+    finally:
+        _is_keeping = False
+        _tune(_USUAL)
+
+
+def with_memory_reused(items: Iterable[T]) -> Generator[T, None, None]:
+    """Yield `items`. Once the work on the first has shown what it needs, reuse memory if there is room for that."""
+    with ExitStack() as stack:
+        for index, item in enumerate(items):
+            if index == 1 and _is_allowed and _glibc() and _GROWTH * peak_bytes() <= _room_bytes():
+                stack.enter_context(reusing_memory())
+            yield item
+
+
+def peak_bytes() -> int:
+    """The most that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _room_bytes() -> int:
+    """What the machine has free or, if less, what a container or Slurm allows."""
+    free = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
+    group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
+    limits = (file.read_text().strip() for each in (group, *group.parents) if (file := each / "memory.max").exists())
+    return min([free, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
+def _tune(options: dict[int, int]) -> None:
+    if library := _glibc():
+        for option, value in options.items():
+            library.mallopt(option, value)
+        library.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -1,0 +1,98 @@
+"""Where a network runs, and at what precision."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from gliobench.config.recipe import Precision
+from gliobench.errors import InputError, counted
+from gliobench.runtime import distributed
+from gliobench.runtime.allocator import peak_bytes
+from gliobench.runtime.channels_last import channels_last
+from gliobench.runtime.torchrun import torchrun_process
+
+M = TypeVar("M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: Precision
+
+    def place(self, network: M) -> M:
+        channels_last(network.to(self.device))
+        return network
+
+    def send(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device, non_blocking=True)
+
+    def stage(self, tensor: Tensor) -> Tensor:
+        """Page-lock `tensor`, so that `send` returns without waiting for the GPU."""
+        return tensor.pin_memory() if self.device.type == "cuda" else tensor
+
+    def autocast(self) -> torch.autocast:
+        kind = "cuda" if self.device.type == "cuda" else "cpu"
+        return torch.autocast(kind, getattr(torch, self.precision), enabled=self.precision != "float32")
+
+    def describe(self) -> str:
+        several = f"{distributed.world_size()} x " * (distributed.world_size() > 1)
+        if self.device.type == "cuda":
+            return several + torch.cuda.get_device_name(self.device)
+        name = _cpu_capabilities().get("cpu_name") or platform.machine()
+        return f"{several}{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
+
+    def peak_memory_bytes(self) -> int:
+        """On a GPU its tensors; on a CPU the whole process."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self.device)
+        return peak_bytes()
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    """Turn running out of memory into a message that says what helps."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            raise InputError(f"Out of memory. {advice}") from None
+        raise
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """Under torchrun, each process takes the GPU of its own number."""
+    gpus, place = gpu_count(), torchrun_process()
+    choices = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    name = name.lower()
+    if name not in choices:
+        raise InputError(f"There is no device '{name}' here. Give --device one of: {', '.join(choices)}.")
+    device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
+    if place.world_size == 1 or device.type == "cpu":
+        return device
+    if device.index is not None or place.local_rank >= gpus:
+        raise InputError(
+            f"Under torchrun each process takes its own GPU, and this machine has {gpus}.\n"
+            "Start no more processes than that, and choose GPUs with CUDA_VISIBLE_DEVICES, not --device."
+        )
+    return torch.device("cuda", place.local_rank)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    """Sixteen bits only where there are instructions for them: emulated, they are slower than 32."""
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+    return "bfloat16" if _cpu_capabilities().get("avx512_bf16") else "float32"
+
+
+def _cpu_capabilities() -> dict[str, object]:
+    return dict(torch.cpu.get_capabilities())

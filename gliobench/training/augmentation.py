@@ -1,0 +1,54 @@
+"""The device's share of a sample: normalising and augmenting it. Nothing here waits for the device."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gliobench.config.labels import MODALITIES
+from gliobench.inference.normalisation import normalise
+from gliobench.runtime.device import Hardware
+from gliobench.training.sampling import Sample
+
+
+def to_batch(samples: list[Sample], patch: tuple[int, ...], hardware: Hardware) -> tuple[Tensor, Tensor]:
+    """A batch on the device: scans (B, 4, D, H, W), channels last, and tissues (B, D, H, W)."""
+    scans = torch.empty(len(samples), *patch, len(MODALITIES), device=hardware.device)
+    tissues = [_augment(sample, own, hardware) for sample, own in zip(samples, scans, strict=True)]
+    return scans.movedim(-1, 1), torch.stack(tissues)
+
+
+def _augment(sample: Sample, scans: Tensor, hardware: Hardware) -> Tensor:
+    """Fill `scans`, (D, H, W, 4), and return the tissues. Warping and a change of intensity commute."""
+    raw, tissues, scaling = map(hardware.send, (sample.scans, sample.tissues, sample.scaling))
+    intensity = None if sample.intensity is None else hardware.send(sample.intensity)
+    if sample.warp is None:
+        normalise(raw, scaling, intensity, out=scans)
+    else:
+        warp = warp_on_cpu if scans.is_cpu else warp_by_grid
+        tissues = warp(normalise(raw, scaling, intensity), tissues, hardware.send(sample.warp), scans)
+    if sample.noise_sigma:
+        generator = None if scans.is_meta else torch.Generator(scans.device).manual_seed(sample.noise_seed)
+        scans.add_(torch.randn(scans.shape, generator=generator, device=scans.device), alpha=sample.noise_sigma)
+    if sample.dropped_modality is not None:
+        scans[..., sample.dropped_modality].zero_()
+    return tissues
+
+
+def warp_by_grid(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -> Tensor:
+    """Fill `scans` from `window` trilinearly, and return the nearest `tissues`."""
+    # As `F.affine_grid`, but by one broadcast sum in place of a matrix product for every voxel.
+    z, y, x = ((torch.arange(side, device=warp.device) * 2 + 1) / side - 1 for side in scans.shape[:3])
+    rows = z[:, None, None] * warp[:, 2] + y[:, None] * warp[:, 1]
+    grid = (rows.repeat(1, 1, len(x)) + (x[:, None] * warp[:, 0]).flatten()).view(1, *scans.shape[:3], 3)
+    scans.copy_(F.grid_sample(window, grid, mode="bilinear", align_corners=False)[0].movedim(0, -1))
+    return F.grid_sample(tissues[None, None].float(), grid, mode="nearest", align_corners=False)[0, 0].byte()
+
+
+def warp_on_cpu(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -> Tensor:
+    """The same, several times as fast as torch's `grid_sample` is there."""
+    from gliobench.training.trilinear import resample  # numba takes a second to start
+
+    in_voxels = warp.double().flip(0, 1) * torch.tensor(tissues.shape)[:, None] / torch.tensor(scans.shape[:3])
+    nearest = torch.empty(scans.shape[:3], dtype=torch.uint8)
+    resample(*(each.numpy() for each in (window[0].movedim(0, -1), tissues, in_voxels.contiguous(), scans, nearest)))
+    return nearest

@@ -1,0 +1,136 @@
+"""The host's share of a training sample: every random choice, and reading just the voxels they need.
+
+Sample n depends on the seed and on n alone, so threads, restarts and devices cannot change it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gliobench.config.arrays import Array
+from gliobench.config.labels import MODALITIES, Convention
+from gliobench.config.recipe import Recipe
+from gliobench.data.boxes import Window
+from gliobench.data.cache import Prepared
+from gliobench.runtime import distributed
+from gliobench.runtime.device import Hardware
+from gliobench.runtime.workers import default_jobs, map_ahead
+
+MAX_LOADER_THREADS = 4
+_ORDER_STREAM, _SAMPLE_STREAM = 0, 1
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A window of one case, and what the device is to do with it."""
+
+    scans: Tensor
+    """(D, H, W, 4), raw."""
+    tissues: Tensor
+    """(D, H, W) of uint8."""
+    scaling: Tensor
+    """(4, 4): a `Scaling` for each modality."""
+    warp: Tensor | None
+    """(3, 3): takes the patch's coordinates to the window's, each from -1 to 1, in (x, y, z) order."""
+    flipped_axes: tuple[int, ...]
+    """Those along which the window has been flipped already."""
+    intensity: Tensor | None
+    """(2, 4): each modality's factor, then its shift."""
+    noise_sigma: float
+    noise_seed: int
+    dropped_modality: int | None
+
+
+@dataclass(frozen=True)
+class Sampler:
+    cases: Sequence[Prepared]
+    convention: Convention
+    recipe: Recipe
+    seed: int
+    hardware: Hardware
+
+    def batches(self, steps: range) -> Iterator[list[Sample]]:
+        """Those of `steps`, read ahead."""
+        return map_ahead(self.batch, steps, min(MAX_LOADER_THREADS, max(1, default_jobs() // 2)))
+
+    def batch(self, step: int) -> list[Sample]:
+        """This process's share of the step's samples."""
+        size = self.recipe.train.batch
+        return [self.sample(index) for index in distributed.shard(range(step * size, (step + 1) * size))]
+
+    def sample(self, index: int) -> Sample:
+        epoch, position = divmod(index, len(self.cases))
+        order = np.random.default_rng([self.seed, _ORDER_STREAM, epoch]).permutation(len(self.cases))
+        case = self.cases[order[position]]
+        rng = np.random.default_rng([self.seed, _SAMPLE_STREAM, index])
+        data, augment = self.recipe.data, self.recipe.augment
+
+        tumour = case.tumour()
+        window = self._place(rng, case, tumour)
+        warp = None
+        if rng.random() < augment.warp.p:
+            matrix = self._draw_warp(rng)
+            if not np.array_equal(matrix, np.eye(3)):
+                window, warp = _widen(window, matrix)
+
+        spread = rng.uniform(-1, 1, (2, len(MODALITIES)))
+        intensity = np.array([1 + augment.intensity.scale * spread[0], augment.intensity.shift * spread[1]])
+        dropped = int(rng.integers(len(MODALITIES)))
+        # Flips cost nothing while the window is being read. A warp is mirrored with it.
+        flipped_axes = tuple(axis for axis in (-3, -2, -1) if rng.random() < augment.flip.p)
+        signs = np.array([-1 if axis in flipped_axes else 1 for axis in (-1, -2, -3)])
+        tissues = np.zeros(window.shape, np.uint8)
+        into, out_of = window.overlap(case.summary.tumour)
+        np.flip(tissues, flipped_axes)[into] = np.array(self.convention.tissues, np.uint8)[tumour[out_of]]
+        return Sample(
+            scans=self._staged(case.scans(window, flipped_axes)),
+            tissues=self._staged(tissues),
+            scaling=self._staged(np.array(case.summary.scalings[data.normalise], np.float32)),
+            warp=None if warp is None else self._staged((signs[:, None] * warp * signs).astype(np.float32)),
+            flipped_axes=flipped_axes,
+            intensity=self._staged(intensity.astype(np.float32)) if rng.random() < augment.intensity.p else None,
+            noise_sigma=augment.noise.sigma if rng.random() < augment.noise.p else 0.0,
+            dropped_modality=dropped if rng.random() < augment.drop_modality.p else None,
+            noise_seed=int(rng.integers(2**63)),
+        )
+
+    def _place(self, rng: np.random.Generator, case: Prepared, tumour: Array) -> Window:
+        """A patch inside the field or, along an axis where that is shorter, around it."""
+        data = self.recipe.data
+        field = case.summary.field(data.field)
+        extent = np.array(data.patch) * data.stride
+        low, high = np.sort([field.start, field.stop - extent], axis=0)
+        start = np.asarray(rng.integers(low, high, endpoint=True))
+        if rng.random() < data.tumour_share and tumour.any():
+            voxel = np.unravel_index(rng.choice(np.flatnonzero(tumour != 0)), tumour.shape)
+            start = np.clip(np.add(case.summary.tumour.start, voxel) - extent // 2, low, high)
+        return Window(tuple(start.tolist()), data.patch, data.stride)
+
+    def _draw_warp(self, rng: np.random.Generator) -> Array:
+        warp = self.recipe.augment.warp
+        angles = np.radians(rng.uniform(-warp.degrees, warp.degrees, 3)) * (rng.random(3) < warp.axis_p)
+        rotation = reduce(np.matmul, (_rotation(axis, angle) for axis, angle in enumerate(angles)))
+        return np.asarray(rotation / rng.uniform(1 - warp.zoom, 1 + warp.zoom))
+
+    def _staged(self, array: Array) -> Tensor:
+        return self.hardware.stage(torch.from_numpy(np.ascontiguousarray(array)))
+
+
+def _rotation(axis: int, angle: float) -> Array:
+    plane = [other for other in range(3) if other != axis]
+    matrix = np.eye(3)
+    matrix[np.ix_(plane, plane)] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+    return matrix
+
+
+def _widen(patch: Window, matrix: Array) -> tuple[Window, Array]:
+    """The window that a patch warped about its centre draws on, and the warp in that window's terms."""
+    sides = np.array(patch.shape)
+    margin = np.ceil((np.abs(matrix) @ sides - sides) / 2).astype(int) + 1
+    shape = sides + 2 * margin
+    window = Window(tuple((patch.start - margin * patch.stride).tolist()), tuple(shape.tolist()), patch.stride)
+    return window, (matrix * sides / shape[:, None])[::-1, ::-1]

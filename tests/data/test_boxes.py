@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from gliobench.data.boxes import NOWHERE, Box, Window, bounding_box
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<i2", ">i2", "f4", "f8"])
+def test_bounding_box_spans_all_volumes(dtype):
+    first, second, empty = np.zeros((3, 6, 7, 8), dtype)
+    first[1, 5, 2], second[4, 2, 7] = 1, 3
+    assert bounding_box(first, empty, second) == Box((1, 2, 2), (5, 6, 8))
+    assert bounding_box(first.T) == Box((2, 5, 1), (3, 6, 2))
+    assert bounding_box(empty) == NOWHERE
+
+
+def test_a_window_reads_what_slicing_a_padded_volume_does():
+    rng = np.random.default_rng(0)
+    box = Box((25, 22, 28), (31, 32, 33))
+    content = rng.integers(1, 99, box.shape)
+    world = np.zeros((70, 70, 70), int)
+    world[box.slices] = content
+    for _ in range(300):
+        window = Window(tuple(rng.integers(10, 38, 3)), tuple(rng.integers(1, 10, 3)), int(rng.integers(1, 4)))
+        read = np.zeros(window.shape, int)
+        into, out_of = window.overlap(box)
+        read[into] = content[out_of]
+        expected = world[*(slice(s, s + n * window.stride, window.stride) for s, n in zip(*window[:2], strict=True))]
+        np.testing.assert_array_equal(read, expected)

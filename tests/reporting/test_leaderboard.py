@@ -1,0 +1,156 @@
+import json
+import shlex
+import shutil
+from pathlib import Path
+from statistics import stdev
+
+import pytest
+
+import gliobench
+from gliobench import InputError
+from gliobench.analysis.published import shipped_scores
+from gliobench.cli import main
+from gliobench.models.registry import MODELS
+from gliobench.reporting.commands import command
+from gliobench.reporting.leaderboard import record_of
+from gliobench.reporting.leaderboard_pages import render_pages
+from gliobench.results.folder import RunFolder
+from gliobench.results.record import PartSizes, PortalScores, Record
+from gliobench.scoring.table import Scores
+from tests.support import BRIEF, ROOT
+
+COMMITTED = ROOT / "leaderboard"
+
+
+@pytest.fixture
+def entry(brief_run):
+    """A record in which every region of each case has these Dice scores."""
+    record = record_of(brief_run)
+    row = next(iter(record.per_case.values()))
+
+    def entry(model, *dice, fold=0, **changes):
+        cases = {
+            f"c{fold}-{n}": row | dict.fromkeys(("dice_wt", "dice_tc", "dice_et"), value)
+            for n, value in enumerate(dice)
+        }
+        facts = {"model": model, "fold": fold, "test_digest": str(fold), "per_case": cases}
+        counts = PartSizes(train=50, val=0, test=len(dice), missing=0)
+        return record.model_copy(update=facts | {"cases": counts, "scores": Scores("", cases).summary} | changes)
+
+    return entry
+
+
+def tables(page):
+    """The first table under each heading, as rows by title."""
+    found = {}
+    for heading, _, text in (section.partition("\n") for section in page.split("\n## ")[1:]):
+        block = next((block for block in text.strip().split("\n\n") if block.startswith("|")), None)
+        if block:
+            header, _, *rows = ([cell.strip() for cell in line[1:-1].split(" | ")] for line in block.splitlines())
+            found.setdefault(heading, []).append([dict(zip(header, row, strict=True)) for row in rows])
+    return found
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.suffix in (".md", ".svg")}
+
+
+def test_the_committed_pages_are_what_the_committed_records_generate():
+    shutil.copytree(COMMITTED, "leaderboard", ignore=shutil.ignore_patterns("*.md", "*.svg"))
+    gliobench.leaderboard()
+    assert files_in(Path("leaderboard")) == files_in(COMMITTED)
+    assert "No full run on a BraTS edition" in Path("leaderboard/README.md").read_text()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_committed_costs_are_what_profile_counts(model):
+    committed = json.loads((COMMITTED / f"costs/{model}.json").read_text())
+    assert committed == gliobench.profile(model, counts_only=True).model_dump(mode="json")
+
+
+def test_adding_a_run_twice_gives_one_row(brief_run):
+    gliobench.leaderboard(brief_run.folder)
+    gliobench.leaderboard([brief_run.folder])
+    (((row,),),) = tables(Path("leaderboard/toy.md").read_text()).values()
+    assert row["Mean Dice"].startswith(f"{brief_run.result.mean_dice:.4f} (")
+    assert row["Status"].startswith("not comparable: toy data; shortened to 4 of")
+
+
+def test_only_runs_on_the_same_cases_protocol_recipe_and_footing_are_ranked_together(entry):
+    apart = [{"test_digest": "z"}, {"protocol": "brats2019"}, {"recipe_name": "common"}, {"caveats": ["partial data"]}]
+    records = [entry("worse", 0.1, 0.2), entry("better", 0.8, 0.9), *(entry("apart", 1, 1, **each) for each in apart)]
+    found = [table for each in tables(render_pages(records)["toy.md"]).values() for table in each]
+    assert sorted([row["Model"] for row in table] for table in found) == [["apart"]] * 4 + [["better", "worse"]]
+    (ranked,) = (table for table in found if len(table) > 1)
+    assert [(row["Rank"], row["First in"]) for row in ranked] == [("1", "100 %"), ("2", "0 %")]
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_folds_pool_by_case_and_seeds_give_a_spread(entry, private):
+    def folds(seed, gain):
+        by_fold = [[0.1, 0.3, 0.5], [0.6], [0.7], [0.8], [0.5]]
+        hidden = {"per_case": None} if private else {}
+        return [
+            entry("net", *(each + gain for each in dice), fold=fold, seed=seed, **hidden)
+            for fold, dice in enumerate(by_fold)
+        ]
+
+    ((heading, ((row,),)),) = tables(render_pages(folds(0, 0) + folds(1, 0.1))["toy.md"]).items()
+    assert "5-fold cross-validation: 7 test cases" in heading
+    assert row["Seeds"] == "0, 1"
+    assert row["Mean Dice"].startswith(f"0.5500 ± {stdev([0.5, 0.6]):.4f} (")
+    assert not any("cross-validation" in each for each in tables(render_pages(folds(0, 0)[:4])["toy.md"]))
+
+
+def test_published_scores_stand_apart_and_a_portal_score_shows_its_gap(entry):
+    record = entry("scenet", 0.9, 0.9)
+    official = PortalScores(protocol="brats2021", missing=0, scores=record.scores, per_case=record.per_case)
+    task = record.task.model_copy(update={"name": "brats2021"})
+    record = record.model_copy(update={"official": [official], "task": task})
+    found = tables(render_pages([record], shipped_scores())["brats2021.md"])
+    ((row,),) = found["Validation set of brats2021, as scored by its portal"]
+    (theirs,) = (each for each in shipped_scores() if (each.model, each.table) == ("scenet", "2"))
+    assert row["Gap in mean Dice"] == f"{0.9 - theirs.mean_dice:+.4f}"
+    assert list(found)[-1] == "Published, not measured here"
+
+
+def test_a_rows_command_makes_the_same_run(brief_run):
+    words = shlex.split(command(brief_run.result))
+    main([*words[1:], "--out", "again"])
+    assert RunFolder(Path("again")).result().weights_digest == brief_run.result.weights_digest
+
+
+def test_users_text_stays_text(entry):
+    hostile = "<script>|[a](b)\n# x"
+    task = entry("net", 1).task.model_copy(update={"title": hostile})
+    pages = render_pages([entry(name, 0.5, 0.6, task=task) for name in ("<script>", "a|b", "=1+1", hostile)])
+    assert r"\<script\>\|\[a\](b) \# x" in pages["README.md"]
+    ((rows,),) = tables(pages["toy.md"]).values()
+    assert {row["Model"] for row in rows} == {r"\<script\>", r"a\|b", "=1+1", r"\<script\>\|\[a\](b) \# x"}
+    outside_code = [line for text in pages.values() for line in text.splitlines() if not line.startswith("    ")]
+    assert not any("<script" in line.replace("\\<", "") or line.startswith("# x") for line in outside_code)
+
+
+def test_nothing_of_a_private_cohort_leaves_the_run_folder(cohort):
+    Path("ours.toml").write_text(f'name = "ours"\nsource = "{cohort}"')
+    for task in ("custom", "ours.toml"):
+        gliobench.run("scenet", task, data=cohort, recipe="toy", settings=BRIEF)
+    published = [path for path in Path("runs/leaderboard").rglob("*") if path.suffix in (".md", ".json")]
+    assert len(published) == 5
+    assert all(Record.read(path).intervals for path in published if path.suffix == ".json")
+    assert not any(secret in path.read_text() for path in published for secret in ("Toy_", str(cohort.parent)))
+    assert "--data DATA" in Path("runs/leaderboard/ours.md").read_text()
+
+
+def test_a_file_that_is_not_ours_is_never_overwritten(brief_run):
+    Path("README.md").write_text("mine")
+    with pytest.raises(InputError, match="would be lost"):
+        gliobench.leaderboard(brief_run.folder, dir=".")
+    assert Path("README.md").read_text() == "mine"
+
+
+def test_a_newer_format_is_refused_by_name():
+    Path("leaderboard/results").mkdir(parents=True)
+    Path("leaderboard/results/next.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match=r"next\.json has format version 99"):
+        gliobench.leaderboard()

@@ -1,0 +1,141 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from gliobench.config.recipe import Recipe
+from gliobench.data.boxes import Window
+from gliobench.inference.normalisation import normalise
+from gliobench.runtime.device import Hardware
+from gliobench.training.augmentation import to_batch, warp_by_grid, warp_on_cpu
+from gliobench.training.sampling import Sampler
+
+CPU = Hardware(torch.device("cpu"), "float32")
+
+
+def sampler(toy, cases=None, seed=0, augment=None, **data):
+    recipe = Recipe(train={"steps": 1}, data={"patch": (24, 32, 28), **data}, augment=augment or {})
+    return Sampler([toy.cases[case] for case in cases or ["Toy_000"]], toy.convention, recipe, seed, CPU)
+
+
+def patch(source, sample):
+    scans, tissues = to_batch([sample], source.recipe.data.patch, CPU)
+    return scans[0], tissues[0]
+
+
+def test_a_sample_depends_on_its_number_and_the_seed_alone(toy):
+    first, again, other = (sampler(toy, list(toy.cases), seed) for seed in (0, 0, 1))
+    again.sample(3)
+    assert torch.equal(first.sample(40).scans, again.sample(40).scans)
+    assert not torch.equal(first.sample(40).scans, other.sample(40).scans)
+
+
+def test_an_epoch_visits_every_case_once(toy):
+    source = sampler(toy, list(toy.cases))
+    epochs = [[source.sample(30 * epoch + n).scaling.sum().item() for n in range(30)] for epoch in range(2)]
+    assert len(set(epochs[0])) == 30
+    assert sorted(epochs[0]) == sorted(epochs[1])
+    assert epochs[0] != epochs[1]
+
+
+def test_a_patch_larger_than_the_brain_holds_all_of_it(toy):
+    case, source = toy.cases["Toy_000"], sampler(toy, patch=64, tumour_share=0.5)
+    brain = np.count_nonzero(case.scans(Window((0, 0, 0), case.summary.shape)))
+    assert all(source.sample(n).scans.count_nonzero() == brain for n in range(10))
+
+
+def test_patches_from_the_whole_volume_reach_beyond_the_brain(toy):
+    in_box, anywhere = (
+        sum(int(sampler(toy, patch=8, field=field).sample(n).scans.count_nonzero()) for n in range(200))
+        for field in ("brain", "volume")
+    )
+    assert anywhere < 0.8 * in_box
+
+
+def test_oversampling_finds_the_tumour(toy):
+    always, seldom = (
+        sum(bool(sampler(toy, patch=8, tumour_share=share).sample(n).tissues.any()) for n in range(40))
+        for share in (1, 0)
+    )
+    assert always == 40
+    assert seldom < 30
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_labels_follow_the_scans_through_every_spatial_change(toy, stride):
+    spatial = {"warp": {"p": 0.7, "degrees": 30, "zoom": 0.2}, "flip": {"p": 0.5}}
+    source = sampler(toy, augment=spatial, stride=stride, tumour_share=1)
+    for n in range(12):
+        scans, tissues = patch(source, source.sample(n))
+
+        def brightness(shift, axis, scans=scans, tissues=tissues):
+            return scans[1][tissues.roll(shift, axis) == 3].mean()
+
+        assert all(brightness(0, 0) > brightness(shift, axis) for shift in (-1, 1) for axis in range(3))
+
+
+def test_a_warp_is_scipys_rotation_and_zoom(toy):
+    source = sampler(toy, augment={"warp": {"p": 1, "degrees": 30, "zoom": 0.2}})
+    for n in range(4):
+        sample = source.sample(n)
+        window, sides = np.array(sample.tissues.shape), np.array(source.recipe.data.patch)
+        matrix = sample.warp.numpy()[::-1, ::-1] * window[:, None] / sides
+        np.testing.assert_allclose(matrix @ matrix.T, np.linalg.det(matrix) ** (2 / 3) * np.eye(3), atol=1e-5)
+        offset = (window - 1) / 2 - matrix @ (sides - 1) / 2
+        flair = normalise(sample.scans, sample.scaling)[0, 3].numpy()
+        # NaN beyond the window, so that one that is too small fails.
+        expected = ndimage.affine_transform(flair, matrix, offset, tuple(sides), order=1, cval=np.nan)
+        np.testing.assert_allclose(patch(source, sample)[0][3], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("augment", [{}, {"warp": {"p": 1, "degrees": 30, "zoom": 0.2}}])
+def test_a_flip_mirrors_the_finished_patch(toy, augment):
+    plain, flipping = (sampler(toy, augment=augment | {"flip": {"p": p}}) for p in (0, 0.5))
+    for n in range(8):
+        sample = flipping.sample(n)
+        for flipped, unflipped in zip(patch(flipping, sample), patch(plain, plain.sample(n)), strict=True):
+            torch.testing.assert_close(flipped, unflipped.flip(sample.flipped_axes))
+
+
+def test_the_cpus_warp_is_grid_samples(toy):
+    source = sampler(toy, augment={"warp": {"p": 1, "degrees": 180, "zoom": 0.5}}, tumour_share=1)
+    for sample in map(source.sample, range(6)):
+        scans = torch.empty(2, *source.recipe.data.patch, 4)
+        fast, plain = (
+            warp(normalise(sample.scans, sample.scaling), sample.tissues, sample.warp, out)
+            for warp, out in zip((warp_on_cpu, warp_by_grid), scans, strict=True)
+        )
+        torch.testing.assert_close(*scans, atol=1e-4, rtol=0)
+        assert (fast != plain).sum() <= 2 < plain.count_nonzero()  # a voxel halfway between two may go either way
+
+
+def test_intensity_noise_and_dropping(toy):
+    source = sampler(toy)
+    sample = source.sample(0)
+    plain, _ = patch(source, sample)
+    changed, _ = patch(
+        source, replace(sample, intensity=torch.tensor([[1, 2, 1, 1], [0, 0.5, 0, 0]]), dropped_modality=3)
+    )
+    torch.testing.assert_close(changed, torch.stack([plain[0], 2 * plain[1] + 0.5, plain[2], 0 * plain[3]]))
+    noisy, _ = patch(source, replace(sample, noise_sigma=0.1))
+    assert (noisy - plain).std() == pytest.approx(0.1, abs=0.003)
+
+
+def test_each_augmentation_comes_as_often_as_the_recipe_says(toy):
+    augment = {
+        "flip": {"p": 0.8},
+        "intensity": {"p": 0.6, "scale": 0.1, "shift": 0.2},
+        "noise": {"p": 0.4, "sigma": 1},
+        "drop_modality": {"p": 0.16},
+    }
+    source = sampler(toy, augment=augment, patch=2)
+    samples = [source.sample(n) for n in range(600)]
+    happened = [
+        [len(s.flipped_axes) / 3, s.intensity is not None, s.noise_sigma, s.dropped_modality is not None]
+        for s in samples
+    ]
+    np.testing.assert_allclose(np.mean(happened, axis=0), [0.8, 0.6, 0.4, 0.16], atol=0.06)
+    drawn = np.array([s.intensity for s in samples if s.intensity is not None])
+    np.testing.assert_allclose([drawn.min((0, 2)), drawn.max((0, 2))], [[0.9, -0.2], [1.1, 0.2]], atol=0.005)
