@@ -1,1 +1,1 @@
-"""From results to conclusions: intervals, tests, ranks and pooling. Nothing here imports torch."""
+"""From results to conclusions: confidence intervals, tests, ranks and pooling. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""Scores by case as arrays, with whose each case is."""
+"""Per-case scores as arrays, with the patient that each case belongs to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from gliobench.scoring.table import MEAN_DICE, CaseScores
 class CaseTable:
     cases: list[str]
     columns: dict[str, Array]
-    """NaN is undefined. Where there is Dice, there is also `MEAN_DICE`."""
+    """NaN means undefined. A table with Dice columns also has `MEAN_DICE`."""
     patient_of: Mapping[str, str]
 
     @classmethod
     def of(cls, rows: Mapping[str, CaseScores], patients: Mapping[str, str] | None = None) -> Self:
-        """Without `patients`, they are known by the BraTS IDs."""
+        """Without `patients`, each case's patient is taken from its BraTS ID."""
         cases = sorted(rows, key=str.lower)
         names = list(rows[cases[0]])
         values = np.array([[rows[case].get(name) for name in names] for case in cases], float)
@@ -40,10 +40,10 @@ class CaseTable:
         return np.stack([self.columns[name] for name in columns], axis=1)
 
     def only(self, cases: Sequence[str]) -> Self:
-        """These cases, in this order."""
-        places = {case: index for index, case in enumerate(self.cases)}
-        chosen = [places[case] for case in cases]
-        return type(self)(list(cases), {name: each[chosen] for name, each in self.columns.items()}, self.patient_of)
+        """A table of just these cases, in this order."""
+        positions = {case: index for index, case in enumerate(self.cases)}
+        chosen = [positions[case] for case in cases]
+        return type(self)(list(cases), {name: values[chosen] for name, values in self.columns.items()}, self.patient_of)
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
@@ -52,5 +52,5 @@ class CaseTable:
 
 
 def by_region(*metrics: str) -> list[str]:
-    """The columns of `metrics`."""
+    """The column names of `metrics`, one for each region."""
     return [f"{metric}_{region}" for metric in metrics for region in REGIONS]

@@ -1,4 +1,4 @@
-"""Records as the rows of a table: the folds of a configuration pooled, and its seeds averaged."""
+"""Turning records into leaderboard rows: a configuration's folds are pooled, and its seeds are averaged."""
 
 import math
 import re
@@ -22,13 +22,13 @@ from gliobench.scoring.table import MEAN_DICE, Mean, mean_dice, pooled_means
 T = TypeVar("T")
 K = TypeVar("K")
 
-_BY_FOLD_OR_SEED = ("fold", "seed", "cases.", "split_digest", "test_digest", "evaluates", "format_version")
+_VARY_BY_FOLD_OR_SEED = ("fold", "seed", "cases.", "split_digest", "test_digest", "evaluates", "format_version")
 
 
 @dataclass(frozen=True)
 class LeaderboardRow:
     repeats: list[list[Record]]
-    """For each seed, its record on each of the same folds."""
+    """One list per seed, with a record for each fold. Every seed has the same folds."""
 
     @property
     def first(self) -> Record:
@@ -60,9 +60,9 @@ class LeaderboardRow:
 
     @cached_property
     def scores(self) -> dict[str, Mean]:
-        """Over the cases of all folds, then over seeds."""
+        """Means over the cases of all folds, then averaged over seeds."""
         by_seed = self._scores_by_seed
-        return {column: _over_seeds([each[column] for each in by_seed]) for column in by_seed[0]}
+        return {column: _mean_over_seeds([summary[column] for summary in by_seed]) for column in by_seed[0]}
 
     @property
     def mean_dice(self) -> float:
@@ -71,18 +71,18 @@ class LeaderboardRow:
     @property
     def spread(self) -> float | None:
         """The standard deviation of the mean Dice over seeds."""
-        return stdev(mean_dice(each) or 0.0 for each in self._scores_by_seed) if len(self.repeats) > 1 else None
+        return stdev(mean_dice(summary) or 0.0 for summary in self._scores_by_seed) if len(self.repeats) > 1 else None
 
     @cached_property
     def table(self) -> CaseTable | None:
-        """Each case's mean over seeds. A private task's records have no cases."""
+        """Each case's mean over seeds. A private task's records have no per-case scores, and give None."""
         if not all(record.per_case for record in self.records):
             return None
         tables = [
             CaseTable.of({case: row for record in folds for case, row in (record.per_case or {}).items()})
             for folds in self.repeats
         ]
-        columns = {name: _defined_mean([each.columns[name] for each in tables]) for name in tables[0].columns}
+        columns = {name: _mean_ignoring_nan([table.columns[name] for table in tables]) for name in tables[0].columns}
         return CaseTable(tables[0].cases, columns, tables[0].patient_of)
 
     @cached_property
@@ -91,28 +91,28 @@ class LeaderboardRow:
             return self.first.intervals
         if self.table:
             return self.table.intervals
-        shared = [name for name in self.first.intervals if all(name in each.intervals for each in self.records)]
-        return {name: _mean_interval([_joined_interval(folds, name) for folds in self.repeats]) for name in shared}
+        shared = [name for name in self.first.intervals if all(name in record.intervals for record in self.records)]
+        return {name: _mean_interval([_pooled_interval(folds, name) for folds in self.repeats]) for name in shared}
 
 
-def beyond_pools(candidates: Iterable[LeaderboardRow], every: Iterable[LeaderboardRow]) -> list[LeaderboardRow]:
-    """The `candidates` that say something new: cross-validations, and folds that are in none among `every`."""
-    pooled = {id(record) for entry in every if len(entry.folds) > 1 for record in entry.records}
-    return [each for each in candidates if len(each.folds) > 1 or not pooled.issuperset(map(id, each.records))]
+def beyond_pools(candidates: Iterable[LeaderboardRow], all_rows: Iterable[LeaderboardRow]) -> list[LeaderboardRow]:
+    """The `candidates`, without the single folds that a cross-validation in `all_rows` already includes."""
+    pooled = {id(record) for row in all_rows if len(row.folds) > 1 for record in row.records}
+    return [row for row in candidates if len(row.folds) > 1 or not pooled.issuperset(map(id, row.records))]
 
 
 def entries(records: Iterable[Record]) -> list[LeaderboardRow]:
-    """An entry for each configuration on each fold, and one more where its folds make a cross-validation."""
-    found = []
-    for alike in grouped(records, _configuration).values():
-        alike.sort(key=lambda record: (record.seed, record.fold, record.weights_digest))
-        by_cases = grouped(alike, lambda record: (record.fold, record.test_digest))
-        found += [LeaderboardRow([[record] for record in seeds]) for seeds in by_cases.values()]
-        complete = [folds for folds in _by_repeat(alike) if _is_cross_validation(folds)]
-        found += map(
-            LeaderboardRow, grouped(complete, lambda folds: tuple(each.test_digest for each in folds)).values()
+    """A row for each configuration on each fold, and one more where its folds make up a cross-validation."""
+    rows = []
+    for same_configuration in grouped(records, _configuration_digest).values():
+        same_configuration.sort(key=lambda record: (record.seed, record.fold, record.weights_digest))
+        by_cases = grouped(same_configuration, lambda record: (record.fold, record.test_digest))
+        rows += [LeaderboardRow([[record] for record in seeds]) for seeds in by_cases.values()]
+        complete = [folds for folds in _by_repeat(same_configuration) if _is_cross_validation(folds)]
+        rows += map(
+            LeaderboardRow, grouped(complete, lambda folds: tuple(record.test_digest for record in folds)).values()
         )
-    return found
+    return rows
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -123,17 +123,21 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def kinds_of_caveat(record: Record) -> tuple[str, ...]:
-    """Its caveats without their counts, which differ from fold to fold."""
+    """The record's caveats without their counts, which differ from fold to fold."""
     return tuple(re.sub(r"\b\d[\d,]*\b", "N", caveat) for caveat in record.caveats)
 
 
-def _configuration(record: Record) -> str:
-    fixed = {key: each for key, each in record.identity(resolved=False).items() if not key.startswith(_BY_FOLD_OR_SEED)}
+def _configuration_digest(record: Record) -> str:
+    fixed = {
+        key: value
+        for key, value in record.identity(resolved=False).items()
+        if not key.startswith(_VARY_BY_FOLD_OR_SEED)
+    }
     return digest([fixed, record.recipe_changes, len(record.evaluates), kinds_of_caveat(record)])
 
 
 def _by_repeat(records: list[Record]) -> Iterable[list[Record]]:
-    """By seed. The same seed run again, as on other hardware, counts as one more."""
+    """Group the records by seed. The same seed run again, on other hardware for example, is a separate repeat."""
     seen = Counter[tuple[int, int]]()
 
     def repeat(record: Record) -> tuple[int, int]:
@@ -144,32 +148,32 @@ def _by_repeat(records: list[Record]) -> Iterable[list[Record]]:
 
 
 def _is_cross_validation(folds: list[Record]) -> bool:
-    """Whether between them they test every case once."""
+    """Whether these folds together test every case exactly once."""
     cases = [case for record in folds for case in record.per_case or ()]
     if len(set(cases)) < len(cases) or not 1 < len({record.test_digest for record in folds}) == len(folds):
         return False
-    cohort = max(each.cases.train + each.cases.val + each.cases.test for each in folds)
+    cohort = max(record.cases.train + record.cases.val + record.cases.test for record in folds)
     return len(folds) == FOLDS or sum(record.cases.test for record in folds) == cohort
 
 
-def _over_seeds(scores: Sequence[Mean]) -> Mean:
-    means = [each.mean for each in scores if each.mean is not None]
-    cases, penalised = min(each.cases for each in scores), max(each.penalised for each in scores)
+def _mean_over_seeds(scores: Sequence[Mean]) -> Mean:
+    means = [score.mean for score in scores if score.mean is not None]
+    cases, penalised = min(score.cases for score in scores), max(score.penalised for score in scores)
     return Mean(mean=fmean(means) if means else None, cases=cases, penalised=penalised)
 
 
-def _defined_mean(columns: Sequence[Array]) -> Array:
+def _mean_ignoring_nan(columns: Sequence[Array]) -> Array:
     defined = np.sum(~np.isnan(columns), axis=0)
     return np.asarray(np.nansum(columns, axis=0) / np.where(defined > 0, defined, np.nan))
 
 
-def _joined_interval(folds: list[Record], column: str) -> Interval:
-    """Folds share no patient, so their errors add in squares. This needs no case's score."""
-    means = [each.mean_dice if column == MEAN_DICE else each.scores[column].mean or 0.0 for each in folds]
-    cases = np.array([each.cases.test if column == MEAN_DICE else each.scores[column].cases for each in folds])
-    shares = cases / cases.sum()
-    below, above = ((np.array([each.intervals[column] for each in folds]).T - means) * shares).tolist()
-    return float(shares @ means) - math.hypot(*below), float(shares @ means) + math.hypot(*above)
+def _pooled_interval(folds: list[Record], column: str) -> Interval:
+    """An approximate interval that needs no per-case scores. Folds share no patient, so errors add in quadrature."""
+    means = [record.mean_dice if column == MEAN_DICE else record.scores[column].mean or 0.0 for record in folds]
+    cases = np.array([record.cases.test if column == MEAN_DICE else record.scores[column].cases for record in folds])
+    weights = cases / cases.sum()
+    below, above = ((np.array([record.intervals[column] for record in folds]).T - means) * weights).tolist()
+    return float(weights @ means) - math.hypot(*below), float(weights @ means) + math.hypot(*above)
 
 
 def _mean_interval(intervals: list[Interval]) -> Interval:

@@ -1,4 +1,4 @@
-"""Scores that papers report. They are only ever shown beside measured ones, never among them."""
+"""Scores that papers report. They are shown beside measured scores, but never ranked with them."""
 
 from collections.abc import Iterable
 from importlib.resources import as_file, files
@@ -15,7 +15,7 @@ from gliobench.scoring.score_files import read_score
 from gliobench.scoring.table import MEAN_DICE, CaseScores, mean_dice
 
 FILE_NAME = "published.csv"
-# As the file calls them, and as we do.
+# The file's column names, mapped to ours.
 _SCORES = {column: column for column in by_region("dice", "hd95")} | {
     "dice_mean": MEAN_DICE,
     **{f"{metric}_mean": f"mean_{metric}" for metric in ("hd95", "sensitivity", "precision")},
@@ -29,7 +29,7 @@ class PublishedScore(Frozen):
     model: str = ""
     """Our name for the same network, if we have it."""
     settings: str = ""
-    """The recipe keys that its table varies: KEY=VALUE, separated by spaces."""
+    """The recipe keys that the paper's table varies: KEY=VALUE, separated by spaces."""
     task: TaskName
     set: Literal["validation", "test", "not stated"]
     protocol: str
@@ -46,14 +46,14 @@ class PublishedScore(Frozen):
 
     @property
     def mean_dice(self) -> float | None:
-        """As printed or, failing that, of the three regions."""
+        """The mean that the paper prints or, if it prints none, the mean over the regions."""
         regions = [value for column in by_region("dice") if (value := self.scores.get(column)) is not None]
         return self.scores.get(MEAN_DICE) or (sum(regions) / len(regions) if regions else None)
 
 
 class Gap(NamedTuple):
     mean_dice: float
-    """Measured, less published."""
+    """The measured score minus the published one."""
     to: PublishedScore
 
 
@@ -65,21 +65,21 @@ def shipped_scores() -> list[PublishedScore]:
 def read_published(path: Path) -> list[PublishedScore]:
     names = {squeezed(name): name for name in (*PublishedScore.model_fields, *_SCORES) if name != "scores"}
     _, lines = read_table(path, names, lambda found: {"source", "method"} <= found, "the columns source and method")
-    return [_published(line) for line in lines if any(line.cells.values())]
+    return [_parse_line(line) for line in lines if any(line.cells.values())]
 
 
-def _published(line: Line) -> PublishedScore:
+def _parse_line(line: Line) -> PublishedScore:
     scores = {ours: read_score(line.cells.get(name, ""), name, line.place) for name, ours in _SCORES.items()}
-    facts = {name: cell for name, cell in line.cells.items() if name not in _SCORES}
-    facts |= {name: facts[name].lower() for name in ("model", "task", "set", "protocol") if name in facts}
+    fields = {name: cell for name, cell in line.cells.items() if name not in _SCORES}
+    fields |= {name: fields[name].lower() for name in ("model", "task", "set", "protocol") if name in fields}
     try:
-        return PublishedScore.parse({**facts, "scores": scores}, "published score")
+        return PublishedScore.parse({**fields, "scores": scores}, "published score")
     except InputError as error:
         raise InputError(f"{line.place}: {error}") from None
 
 
 def gap(record: Record, official: PortalScores, published: Iterable[PublishedScore]) -> Gap | None:
-    """To the same network's published score on the same cases or, where it has none, to the best there."""
+    """The gap to this network's published score on the same cases or, if it has none, to the best published one."""
     ours = mean_dice(official.scores)
     same_cases = [row for row in published if (row.task, row.set) == (official.protocol, "validation")]
     rivals = [(row, theirs) for row in same_cases if (theirs := row.mean_dice) is not None]

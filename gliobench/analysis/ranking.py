@@ -1,4 +1,4 @@
-"""The BraTS ranking: rank on every case, region and metric, then average. And how firmly the order stands."""
+"""The BraTS ranking (rank on every case, region and metric, then average), and its stability under the bootstrap."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gliobench.analysis.cases import CaseTable, by_region
-from gliobench.analysis.statistics import LEVEL
+from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL
 from gliobench.config.arrays import Array
 from gliobench.scoring.protocols import Protocol
 
@@ -16,33 +16,35 @@ class Standing(NamedTuple):
     """The mean rank, divided by the number of rivals. Lower is better."""
     place: int
     places: tuple[int, int]
-    """The best and the worst in the middle 95 % of resamples of the patients."""
+    """The best and the worst place in the middle 95 % of bootstrap resamples of the patients."""
     share_first: float
-    """Of those resamples."""
+    """The fraction of the bootstrap resamples in which it comes first."""
 
 
 def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]:
     """`rivals` hold the same cases, in the same order."""
-    ranks = lowest_ranks(np.stack([_shortfalls(each, protocol) for each in rivals]))
+    ranks = lowest_ranks(np.stack([_ranked_scores(table, protocol) for table in rivals]))
     by_case = ranks.sum(2)  # whole numbers, so that ties stay ties however they are summed
     scores = ranks.mean((1, 2)) / len(rivals)
     resampled = lowest_ranks(rivals[0].patients.resampled_means(by_case.T.astype(float)).T)
-    best, worst = np.quantile(resampled, [LEVEL / 2, 1 - LEVEL / 2], axis=1, method="nearest").tolist()
+    best, worst = np.quantile(
+        resampled, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2], axis=1, method="nearest"
+    ).tolist()
     return [
         Standing(float(scores[index]), int(place), (best[index], worst[index]), float((resampled[index] == 1).mean()))
         for index, place in enumerate(lowest_ranks(by_case.sum(1)))
     ]
 
 
-def _shortfalls(table: CaseTable, protocol: Protocol) -> Array:
-    """(cases, 6), where less is better."""
+def _ranked_scores(table: CaseTable, protocol: Protocol) -> Array:
+    """The scores to rank by, with shape (cases, 6). Dice is negated, so that lower is always better."""
     dice, hd95 = (table.array(by_region(metric)) for metric in protocol.ranked_metrics)
-    # 2019 leaves HD95 blank for an empty mask: best where it is rightly empty, and otherwise worst.
+    # 2019 leaves HD95 blank for an empty mask: it ranks best if both masks are empty, and worst if only one is.
     return np.hstack((-dice, np.where(np.isnan(hd95), np.where(dice == 1, 0, np.inf), hd95)))
 
 
 def lowest_ranks(values: Array) -> Array:
-    """Along the first axis, from 1 for the least. Equal values share the lowest of their ranks."""
+    """Ranks along the first axis, from 1 for the smallest value. Ties share the lowest of their ranks."""
     order = values.argsort(0)
     ordered = np.take_along_axis(values, order, 0)
     positions = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))

@@ -1,4 +1,4 @@
-"""Scores by case, from wherever people keep them."""
+"""Reading per-case scores from a run folder, a leaderboard record, a CSV file or a portal's file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,11 +23,11 @@ class Source:
 
 
 def read_sources(paths: Sequence[PathLike]) -> list[Source]:
-    """Each named as briefly as tells it from the others."""
-    places = [Path(path) for path in paths]
-    brief = [place.resolve().name for place in places]
+    """Each source is named after its file or folder, or by its whole path if two names are the same."""
+    locations = [Path(path) for path in paths]
+    names = [path.resolve().name for path in locations]
     return [
-        _read(name if brief.count(name) == 1 else str(place), place) for name, place in zip(brief, places, strict=True)
+        _read(name if names.count(name) == 1 else str(path), path) for name, path in zip(names, locations, strict=True)
     ]
 
 
@@ -48,5 +48,5 @@ def _read(name: str, path: Path) -> Source:
         return _read(name, path.parent)
     record = Record.read(path)
     if not record.per_case:
-        raise InputError(f"{path} is of a private task, and holds no case's scores. Give the run's folder.")
+        raise InputError(f"{path} is from a private task, so it has no per-case scores. Give the run's folder.")
     return Source(name, CaseTable.of(record.per_case), record.protocol, (record.test_digest,))

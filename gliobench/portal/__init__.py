@@ -1,1 +1,1 @@
-"""To the organisers' portals and back: submissions, and the scores they return. Torch is not imported."""
+"""Submissions to the organisers' portals. Nothing here imports torch."""

@@ -32,7 +32,7 @@ class Portal:
         )
 
     def key(self, stem: str) -> str:
-        """What the portal knows a case, or a file's name less `.nii.gz`, by."""
+        """The part of a case ID, or of a file name without `.nii.gz`, by which the portal identifies the case."""
         return stem[-self.id_length :] if self.id_length else stem
 
 

@@ -1,4 +1,4 @@
-"""A zip that the portal accepts and scores as meant, from trained runs or from anybody's label maps."""
+"""Building a zip that the portal accepts and scores correctly, from trained runs or from any label maps."""
 
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,7 @@ from gliobench.data.label_maps import (
     tumour_of,
     values_in,
 )
-from gliobench.errors import InputError, abridged, bulleted
+from gliobench.errors import InputError, abridged, bulleted, counted
 from gliobench.io.archives import Readable
 from gliobench.io.files import atomic_write
 from gliobench.io.nifti import aligned, read_volume
@@ -31,9 +31,9 @@ from gliobench.runtime.workers import map_ahead
 
 T = TypeVar("T")
 
-# A few stray voxels are a network's doing. This many, and this share of a tumour, mean that it is misplaced.
-MOST_VOXELS_OUTSIDE = 50
-MOST_SHARE_OUTSIDE = 0.05
+# A network may predict a few stray voxels outside the brain. A map that exceeds both limits is probably misplaced.
+MAX_VOXELS_OUTSIDE_BRAIN = 50
+MAX_FRACTION_OUTSIDE_BRAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,18 @@ class Submission:
 
 
 @dataclass(frozen=True)
-class _Map:
-    """One case's labels on the official grid, kept as small as the tumour's box."""
+class _CroppedMap:
+    """One case's labels on the official grid, cropped to the tumour's bounding box."""
 
     box: Box
     labels: Array
     signature: Convention | None
 
 
-def _complete(found: Mapping[str, T], portal: Portal, place: Path, others: list[str], partial: bool) -> dict[str, T]:
-    """`found` in the official order, if it has every validation case. `others` are what else `place` holds."""
+def _in_official_order(
+    found: Mapping[str, T], portal: Portal, place: Path, others: list[str], partial: bool
+) -> dict[str, T]:
+    """`found` in the official order. Missing cases are an error unless `partial`. `others` are also in `place`."""
     if not found:
         raise InputError(
             f"No validation case of {portal.edition}, such as {portal.cases[0]}, is in {place}. "
@@ -71,7 +73,7 @@ def _complete(found: Mapping[str, T], portal: Portal, place: Path, others: list[
 def validation_scans(folder: Path, portal: Portal, partial: bool) -> list[Case]:
     found = find_scanned(folder, f"Point --data at the validation set of {portal.edition}.")
     official = {case: replace(found[case.lower()], id=case) for case in portal.cases if case.lower() in found}
-    members = _complete(official, portal, folder, [each.id for each in found.values()], partial)
+    members = _in_official_order(official, portal, folder, [case.id for case in found.values()], partial)
     return [replace(case, label=None) for case in complete_cases(list(members.values()))]
 
 
@@ -81,51 +83,51 @@ def official_maps(source: Path, portal: Portal, partial: bool) -> Iterator[dict[
     spellings = {spelling.lower(): case for case in portal.cases for spelling in (case, portal.key(case))}
     with label_maps_in(source) as maps:
         official = {spellings[key]: file for key, (_, file) in maps.items() if key in spellings}
-        strangers = [name for key, (name, _) in maps.items() if key not in spellings]
+        unknown = [name for key, (name, _) in maps.items() if key not in spellings]
         if official and len(official) < len(maps):
-            cause = (
-                f"are no validation cases of {portal.edition}: {abridged(strangers)}" if strangers else "repeat a case"
-            )
+            cause = f"are not validation cases of {portal.edition}: {abridged(unknown)}" if unknown else "repeat a case"
             raise InputError(f"Some maps in {source} {cause}.\nThe portal would reject the upload. Remove them.")
-        yield _complete(official, portal, source, strangers, partial)
+        yield _in_official_order(official, portal, source, unknown, partial)
 
 
-def _read(file: Readable, assume_aligned: bool) -> _Map:
+def _read_cropped(file: Readable, assume_aligned: bool) -> _CroppedMap:
     volume = read_volume(file)
     voxels = aligned(volume, OFFICIAL_GEOMETRY, "the official scans", assume_aligned)
-    return _Map(*tumour_of(voxels, volume.source), signed_convention(volume))
+    return _CroppedMap(*tumour_of(voxels, volume.source), signed_convention(volume))
 
 
 def inspect_maps(
     files: Mapping[str, Readable], scans: Mapping[str, Case] | None, stated: Convention | None, assume_aligned: bool
 ) -> Convention:
-    """Check every map before one is written, and settle their convention."""
+    """Check every map before any is written, and decide which label convention they use."""
 
     def inspect(case: str) -> tuple[set[int], Convention | None] | str:
         try:
-            found = _read(files[case], assume_aligned)
+            cropped = _read_cropped(files[case], assume_aligned)
             if scans is not None:
-                _check_in_brain(case, found, scans, assume_aligned)
+                _check_in_brain(case, cropped, scans, assume_aligned)
         except InputError as error:
             return str(error)
-        return values_in(found.labels), found.signature
+        return values_in(cropped.labels), cropped.signature
 
     outcomes = dict(zip(files, track(map_ahead(inspect, files), "Reading", len(files)), strict=True))
-    if problems := [each for each in outcomes.values() if isinstance(each, str)]:
-        raise InputError(f"Cannot use {len(problems)} of {len(files)} maps:{bulleted(problems, most=3)}".rstrip())
-    good = {case: each for case, each in outcomes.items() if not isinstance(each, str)}
+    if problems := [outcome for outcome in outcomes.values() if isinstance(outcome, str)]:
+        raise InputError(
+            f"Cannot use {len(problems)} of {counted(len(files), 'map')}:{bulleted(problems, most=3)}".rstrip()
+        )
+    usable = {case: outcome for case, outcome in outcomes.items() if not isinstance(outcome, str)}
     return settle_predictions(
-        {case: values for case, (values, _) in good.items()}, [each for _, each in good.values()], stated
+        {case: values for case, (values, _) in usable.items()}, [signature for _, signature in usable.values()], stated
     )
 
 
-def _check_in_brain(case: str, found: _Map, scans: Mapping[str, Case], assume_aligned: bool) -> None:
+def _check_in_brain(case: str, cropped: _CroppedMap, scans: Mapping[str, Case], assume_aligned: bool) -> None:
     if case not in scans:
         raise InputError(f"{case} has a map, but no scans under --data to check it against.")
     flair = aligned(scans[case].read("flair"), OFFICIAL_GEOMETRY, "the official scans", assume_aligned)
-    under_tumour = flair[found.box.slices][found.labels != 0]
+    under_tumour = flair[cropped.box.slices][cropped.labels != 0]
     outside = np.count_nonzero(under_tumour == 0)
-    if outside > max(MOST_VOXELS_OUTSIDE, MOST_SHARE_OUTSIDE * under_tumour.size):
+    if outside > max(MAX_VOXELS_OUTSIDE_BRAIN, MAX_FRACTION_OUTSIDE_BRAIN * under_tumour.size):
         raise InputError(
             f"{case}: {outside / under_tumour.size:.0%} of the tumour lies outside the brain, so the map is probably "
             "mirrored, transposed or another case's. If it is right, leave out --data."
@@ -141,9 +143,9 @@ def write_submission(
     partial: bool,
 ) -> None:
     def encode(file: Readable) -> bytes:
-        found = _read(file, assume_aligned)
+        cropped = _read_cropped(file, assume_aligned)
         tissues = np.zeros(OFFICIAL_GEOMETRY.shape[::-1], np.uint8)
-        tissues[found.box.slices] = np.array(convention.tissues, np.uint8)[found.labels]
+        tissues[cropped.box.slices] = np.array(convention.tissues, np.uint8)[cropped.labels]
         return encode_label_map(tissues, OFFICIAL_GEOMETRY, portal.convention)
 
     with atomic_write(out) as draft:

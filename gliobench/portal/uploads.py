@@ -1,4 +1,4 @@
-"""Finding, in anybody's archive, all that a portal would reject and all that it would silently score wrongly."""
+"""Checking an archive for anything that a portal would reject, or would silently score wrongly."""
 
 from pathlib import Path
 
@@ -14,20 +14,20 @@ from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
 
-_IGNORED = ("__", "._", "~", ".DS_Store")
+_IGNORED_PREFIXES = ("__", "._", "~", ".DS_Store")
 _SUFFIX = ".nii.gz"
 
 
 def check_upload(edition: str, archive: PathLike, partial: bool = False) -> CheckResult:
-    """Check a zip or tar for the portal of `edition`. With `partial`, missing cases are no problem."""
+    """Check a zip or tar for the portal of `edition`. With `partial`, missing cases are allowed."""
     portal = find_portal(edition)
     with files_in_archive(Path(archive)) as members:
-        counted = [member for member in members if not member.name.startswith(_IGNORED)]
-        problems, sent = _check_names(counted, portal)
-        maps = [member for member in counted if member.name.lower().endswith((".nii", _SUFFIX))]
+        files = [member for member in members if not member.name.startswith(_IGNORED_PREFIXES)]
+        problems, sent = _check_names(files, portal)
+        maps = [member for member in files if member.name.lower().endswith((".nii", _SUFFIX))]
         for found in track(map_ahead(lambda member: _check_map(member, portal), maps), "Checking", len(maps)):
             problems += found
-    if not counted:
+    if not files:
         problems.append(Problem("rejected", "it holds no files", Path(archive).name))
     if not partial:
         cause = "no file, and the portal's mean is silently over the others"
@@ -68,12 +68,12 @@ def _check_map(member: ArchivedFile, portal: Portal) -> list[Problem]:
         # The text is the same for files that share the fault, so that a report lists it once.
         causes.append(f"the header says {volume.geometry}, where exactly {OFFICIAL_GEOMETRY} is needed")
     try:
-        strangers = portal.convention.lacks(values_in(tumour_of(volume.voxels, volume.source)[1]))
+        unknown_labels = portal.convention.lacks(values_in(tumour_of(volume.voxels, volume.source)[1]))
     except InputError as error:
         causes.append(without_name(error))
     else:
         causes += [
-            f"the label {value} counts as background; the portal reads {portal.convention}" for value in strangers
+            f"the label {value} counts as background; the portal reads {portal.convention}" for value in unknown_labels
         ]
     signed = signed_convention(volume)
     if signed and signed.oedema != portal.convention.oedema:
@@ -82,7 +82,7 @@ def _check_map(member: ArchivedFile, portal: Portal) -> list[Problem]:
 
 
 def _is_official(geometry: Geometry) -> bool:
-    """Exactly, and in each form that the header has: the organisers' readers do not all prefer the same one."""
+    """Whether the grid is exactly the official one in both qform and sform: the organisers' readers may use either."""
     header = geometry.header()
     forms = [affine for affine, code in (header.get_qform(coded=True), header.get_sform(coded=True)) if code]
     exact = all(np.array_equal(affine, OFFICIAL_GEOMETRY.affine) for affine in forms)

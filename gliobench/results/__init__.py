@@ -1,1 +1,1 @@
-"""What a run leaves behind. Nothing here imports torch."""
+"""The files that a run writes. Nothing here imports torch."""

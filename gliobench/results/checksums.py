@@ -9,22 +9,25 @@ from gliobench.results.record import Result
 
 
 def finish(folder: RunFolder, result: Result) -> None:
-    """Write the checksums, and then the result, which is among them."""
-    digests = {_name(folder, path): file_digest(path) for path in _covered(folder)}
+    """Write the checksums, which cover the result too. The result goes last, since it marks the run as finished."""
+    digests = {_relative_name(folder, path): file_digest(path) for path in _checksummed_files(folder)}
     _write(folder, digests | {folder.result_file.name: hashlib.sha256(result.text().encode()).hexdigest()})
     result.write(folder.result_file)
 
 
 def add_checksum(folder: RunFolder, path: Path) -> None:
     if folder.checksums_file.exists():
-        _write(folder, _read(folder) | {_name(folder, path): file_digest(path)})
+        _write(folder, _read(folder) | {_relative_name(folder, path): file_digest(path)})
 
 
 def altered_files(folder: RunFolder) -> list[str]:
     """What has been edited, removed or added since the run finished."""
     if not folder.checksums_file.exists():
         return [f"{folder.checksums_file.name} is missing"]
-    listed, found = _read(folder), {_name(folder, path): file_digest(path) for path in _covered(folder)}
+    listed, found = (
+        _read(folder),
+        {_relative_name(folder, path): file_digest(path) for path in _checksummed_files(folder)},
+    )
     return [
         f"{name} {'is missing' if name not in found else 'was added' if name not in listed else 'was edited'}"
         for name in sorted(listed | found)
@@ -32,20 +35,20 @@ def altered_files(folder: RunFolder) -> list[str]:
     ]
 
 
-def _covered(folder: RunFolder) -> list[Path]:
+def _checksummed_files(folder: RunFolder) -> list[Path]:
     named = [folder.plan_file, folder.split_file, folder.patients_file, folder.log_file, folder.weights]
     named += [folder.cases_file, folder.result_file, *folder.path.glob(folder.official_file("*").name)]
     return [path for path in [*named, *folder.predictions.glob("[!.]*")] if path.is_file()]
 
 
-def _name(folder: RunFolder, path: Path) -> str:
+def _relative_name(folder: RunFolder, path: Path) -> str:
     return path.relative_to(folder.path).as_posix()
 
 
 def _read(folder: RunFolder) -> dict[str, str]:
     lines = folder.checksums_file.read_text(encoding="utf-8", errors="replace").splitlines()
-    return {name: value for value, _, name in (line.partition("  ") for line in lines if line)}
+    return {name: digest for digest, _, name in (line.partition("  ") for line in lines if line)}
 
 
 def _write(folder: RunFolder, digests: dict[str, str]) -> None:
-    write_atomically(folder.checksums_file, "".join(f"{value}  {name}\n" for name, value in sorted(digests.items())))
+    write_atomically(folder.checksums_file, "".join(f"{digest}  {name}\n" for name, digest in sorted(digests.items())))

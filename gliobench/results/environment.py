@@ -18,7 +18,7 @@ def describe_environment(hardware: str) -> Environment:
 
 
 def _commit() -> str | None:
-    """Of the checkout that this file is in, or of the git URL that it was installed from. A wheel has none."""
+    """The commit of the checkout that holds this file, or of the git URL it was installed from. A wheel has none."""
     checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists() and shutil.which("git"):
         describe = [

@@ -1,4 +1,4 @@
-"""A run's folder: the names of its files, and who may write there."""
+"""A run's folder: the names of its files, and the lock that lets only one process write there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ class RunFolder:
         if self.result_file.exists():
             return Result.read(self.result_file)
         if self.plan_file.exists():
-            raise InputError(f"The run in {self.path} has not finished. Give its command again to resume it.")
+            raise InputError(f"The run in {self.path} has not finished. Run the same command again to resume it.")
         raise InputError(f"{self.path} is not a run folder: it has no result.json. Runs are under ./runs.")
 
     def scores(self) -> Scores:
@@ -66,12 +66,14 @@ class RunFolder:
         return [PortalScores.read(path) for path in sorted(self.path.glob(self.official_file("*").name))]
 
     def write_cases(self, cases: dict[str, Membership], data: Path) -> None:
-        write_atomically(self.split_file, by_case_csv(("part",), {case: [each.part] for case, each in cases.items()}))
+        write_atomically(
+            self.split_file, by_case_csv(("part",), {case: [membership.part] for case, membership in cases.items()})
+        )
         PatientsFile(cases=cases).write(self.patients_file)
         DataFile(path=str(data.absolute())).write(self.data_file)
 
     def data(self) -> Path | None:
-        """Where the scans were, if they still are."""
+        """The folder that the run read its scans from, if it still exists."""
         path = Path(DataFile.read(self.data_file).path) if self.data_file.exists() else None
         return path if path and path.exists() else None
 
@@ -83,19 +85,17 @@ class RunFolder:
 
     @contextmanager
     def claimed_for(self, plan: Plan) -> Iterator[None]:
-        """Hold the folder for `plan` alone. It must be new, empty, or the home of that very plan."""
-        from filelock import FileLock, Timeout  # reading a run does without it
+        """Lock the folder for `plan`. It must be new or empty, or already hold the same plan."""
+        from filelock import FileLock, Timeout  # imported here, since reading a run needs no lock
 
         self.path.mkdir(parents=True, exist_ok=True)
         if not self.plan_file.exists():
             check_empty(self.path)
         try:
-            held = FileLock(self.path / ".lock").acquire(timeout=0)
+            lock = FileLock(self.path / ".lock").acquire(timeout=0)
         except Timeout:
-            raise InputError(
-                f"Another process is at work in {self.path}. Wait for it, or give another --out."
-            ) from None
-        with held:
+            raise InputError(f"Another process is using {self.path}. Wait for it, or give another --out.") from None
+        with lock:
             if stored := self.stored_plan():
                 self._check_same(stored, plan)
             else:

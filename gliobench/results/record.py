@@ -52,16 +52,16 @@ class PartSizes(Frozen):
 
 
 class Plan(Stored):
-    """All that decides a run's scores, known before it starts. It holds no path and no case ID."""
+    """Everything that decides a run's scores, known before it starts. It holds no path and no case ID."""
 
     model: str = Field(min_length=1)
     variant: str | None = Field(default=None, pattern=r"^[\w-]+$")
     model_digest: str | None = None
-    """Of an outside model's source file."""
+    """The digest of the source file of a model that does not ship with gliobench."""
     pretrained_digest: str | None = None
-    """Of the weights that training started from. None means from scratch."""
+    """The digest of the weights that training started from. None means from scratch."""
     evaluates: list[str] = Field(default_factory=list)
-    """For an evaluation, a digest of each member's weights and settings. Empty for a run that trains."""
+    """For an evaluation, a digest of each ensemble member's weights and settings. Empty for a run that trains."""
     task: Task
     recipe_name: str = Field(pattern=r"^[\w-]+$")
     recipe_changes: dict[str, JsonValue]
@@ -71,12 +71,12 @@ class Plan(Stored):
     seed: int
     protocol: str
     labels: ConventionName
-    """Of the predictions."""
+    """The label convention of the predictions."""
     cases: PartSizes
     split_digest: str
     data_digest: str
     test_digest: str
-    """Of the test cases' reference maps: runs that share it were scored on the same thing."""
+    """The digest of the test cases' reference maps. Runs that share it were scored against the same maps."""
     ranked: bool = True
     """False where the weights may have seen the test patients."""
     comparable: bool
@@ -102,17 +102,20 @@ class Plan(Stored):
         model = re.sub(r"\W+", "-", self.title).strip("-")[:80] or "model"
         name = f"{model}-{self.task.name}-{self.recipe_name}-fold{fold}-seed{self.seed}"
         fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
-        particulars = [self.recipe_changes, self.model_digest, self.evaluates]
-        if fixed_cases and not any(particulars):
+        departures = [self.recipe_changes, self.model_digest, self.evaluates]
+        if fixed_cases and not any(departures):
             return name
-        return f"{name}{'-eval' * bool(self.evaluates)}-{digest([*particulars, self.split_digest])[:6]}"
+        if self.evaluates:
+            name += "-eval"
+        return f"{name}-{digest([*departures, self.split_digest])[:6]}"
 
     def identity(self, resolved: bool = True) -> Table:
-        """What must be the same for one run to continue another, by dotted key. Unless `resolved`, less what a
-        recipe may leave to the machine.
+        """What must be the same for one run to resume another, by dotted key.
+
+        With `resolved=False`, the keys that a recipe may leave to the hardware are left out.
         """
-        wording = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
-        keys = flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=wording))  # type: ignore[arg-type]
+        descriptive = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
+        keys = flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=descriptive))  # type: ignore[arg-type]
         return {
             key: value for key, value in keys.items() if resolved or key.removeprefix("recipe.") not in HARDWARE_KEYS
         }
@@ -122,15 +125,15 @@ class Membership(Frozen):
     part: str
     patient: str
     marks: list[str]
-    """What the patient can be recognised by in another cohort, or under another name."""
+    """Identifiers that recognise the same patient in another cohort, or under another name."""
     group: str = ""
-    """From the manifest."""
+    """The case's group in the manifest."""
     tumour_ml: float | None = None
-    """Of a test case's reference map."""
+    """The tumour volume in the reference map, for a test case."""
 
 
 class PatientsFile(Stored):
-    """Whose each case of a run is. This never leaves the run folder."""
+    """The patient of each case of a run. This never leaves the run folder."""
 
     cases: dict[str, Membership]
 
@@ -154,9 +157,9 @@ class Result(Plan):
     """By column of `cases.csv`."""
     params: int
     macs: int
-    """For one 4x128x128x128 input."""
+    """Multiply-accumulate operations for one 4x128x128x128 input."""
     steps: int
-    """Taken, which early stopping makes fewer than planned."""
+    """The training steps taken. Early stopping can make them fewer than planned."""
     weights_step: int
     weights_digest: str
     seconds: dict[str, float]
@@ -183,7 +186,9 @@ class Record(Result):
     """A leaderboard's entry."""
 
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
-    """95 %, by column and for `mean_dice`. Computed on adding the run, since a private one keeps no rows."""
+    """95 % bootstrap confidence intervals, by column and for `mean_dice`. They are computed when the run is added,
+    because a private task's record keeps no per-case scores.
+    """
     per_case: dict[str, CaseScores] | None
     """None for a private task."""
     official: list[PortalScores] = Field(default_factory=list)

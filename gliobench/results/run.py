@@ -81,7 +81,7 @@ def run_folders(paths: PathLike | Sequence[PathLike]) -> list[Path]:
 
 
 def start_cross_validation(folder: Path, folds: list[Path]) -> None:
-    """Write down the run folders of `folds`, which will be made inside `folder` or beside it."""
+    """Record the run folders of `folds`, which will be made inside `folder` or beside it."""
     if not is_cross_validation(folder):
         check_empty(folder)
     relative = [fold.name if fold.parent == folder else f"../{fold.name}" for fold in folds]

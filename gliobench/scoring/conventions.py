@@ -1,4 +1,4 @@
-"""Settling what the values in two folders of label maps mean, from all their files."""
+"""Deciding which label convention two folders of label maps use, from all their files."""
 
 from collections.abc import Mapping
 
@@ -10,24 +10,24 @@ from gliobench.data.label_maps import settle_predictions, settle_truth, shared
 from gliobench.errors import InputError
 from gliobench.scoring.pairs import ScoredFiles
 
-# Necrosis and oedema are swapped when each is taken for the other over this many times as often as not.
-SWAP_EVIDENCE = 2
+# A tissue looks swapped when it is predicted as the other one more than this many times as often as correctly.
+SWAP_RATIO = 2
 
-STATE_TRUTH = "Say which they use with --truth-labels."
+TRUTH_LABELS_HINT = "Say which they use with --truth-labels."
 
 
 def settle(
     cases: Mapping[str, ScoredFiles], pred_labels: Convention | None, truth_labels: Convention | None, trust_names: bool
 ) -> tuple[Convention, Convention]:
     """The conventions of the predictions and of the reference maps, or an error that says how to state them."""
-    confusions = {case: each.scored.confusion for case, each in cases.items()}
+    confusions = {case: files.scored.confusion for case, files in cases.items()}
     predicted, true = (
         {case: set(np.flatnonzero(counts.sum(axis)).tolist()) for case, counts in confusions.items()} for axis in (1, 0)
     )
-    signatures, truth_signatures = zip(*(each.signatures for each in cases.values()), strict=True)
+    signatures, truth_signatures = zip(*(files.signatures for files in cases.values()), strict=True)
     signed, truth_signed = shared(signatures), shared(truth_signatures)
 
-    truth = settle_truth(true, truth_labels or truth_signed, STATE_TRUTH, trust_names)
+    truth = settle_truth(true, truth_labels or truth_signed, TRUTH_LABELS_HINT, trust_names)
     prediction = settle_predictions(predicted, signatures, pred_labels, truth if truth.enhancing == 3 else None)
     if not (prediction == signed and truth in (truth_signed, CONVENTIONS["brats"])):
         guessed = not (pred_labels or signed) and prediction.enhancing == 3
@@ -38,8 +38,9 @@ def settle(
 def _refuse_if_swapped(confusion: Array, prediction: Convention, truth: Convention, guessed: bool) -> None:
     counts = confusion[np.ix_((prediction.necrosis, prediction.oedema), (truth.necrosis, truth.oedema))]
     right, wrong = np.diag(counts), np.diag(counts[::-1])
-    swapped = wrong > SWAP_EVIDENCE * right
-    # A guess is given up on one tissue's word when the other is absent; a known convention takes both.
+    swapped = wrong > SWAP_RATIO * right
+    # A known convention is refused only if both tissues look swapped. A guessed one is also refused if one tissue
+    # looks swapped and the other is absent.
     if not (swapped.all() or (guessed and swapped.any() and not counts[:, ~swapped].any())):
         return
     other = CONVENTIONS["brats2023" if prediction.name == "nnunet" else "nnunet"]

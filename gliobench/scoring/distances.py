@@ -1,7 +1,7 @@
-"""Percentiles of the distances between surfaces, exactly, without a distance transform.
+"""Exact percentiles of the distances between surfaces, for the Hausdorff distance, without a distance transform.
 
-A percentile is one entry of a sorted list, so a distance is computed only where bounds cannot place it to
-one side of that entry. A surface is a sorted array of flat indices into a grid with an empty `BORDER`.
+A percentile is one entry of a sorted list. Cheap bounds show that most distances are below or above that entry, so only
+the rest are computed. A surface is a sorted array of flat indices into a grid with an empty border of `BORDER` voxels.
 """
 
 import math
@@ -16,7 +16,7 @@ from gliobench.config.arrays import Array
 
 BORDER = 2
 _NEIGHBOURS = np.indices((2 * BORDER + 1,) * 3).reshape(3, -1).T - BORDER
-# Neighbouring points share one search in cells of these sides, before the rest are searched one by one.
+# Points in a cubic cell with these side lengths share one KD-tree query. Undecided points are then queried one by one.
 _CELL_SIDES = (8, 3)
 _FEW_POINTS = 1500
 _BINS_PER_STEP = 8
@@ -31,7 +31,7 @@ class VoxelGrid:
         self._marks = np.zeros(math.prod(shape), bool)
 
     def shells(self) -> Iterator[tuple[float, Array]]:
-        """Every distance from 0 to `BORDER` of the smallest steps, with the flat offsets that are that far."""
+        """Each distance between voxels, up to `BORDER` times the finest spacing, with its flat index offsets."""
         lengths = np.linalg.norm(_NEIGHBOURS * self.spacing_mm, axis=1)
         for length in np.unique(lengths[lengths <= BORDER * self.step_mm]).tolist():
             yield length, _NEIGHBOURS[lengths == length] @ self.strides
@@ -44,7 +44,7 @@ class VoxelGrid:
         return touching
 
     def coordinates(self, points: Array) -> Array:
-        """(3, n)."""
+        """The (z, y, x) voxel coordinates of flat indices, with shape (3, n)."""
         plane, row, _ = self.strides.tolist()
         rest = points.astype(np.int32)
         z = rest // plane
@@ -53,12 +53,12 @@ class VoxelGrid:
         return np.stack((z, y, rest - y * row))
 
     def millimetres(self, coordinates: Array) -> Array:
-        """(n, 3)."""
+        """Voxel coordinates of shape (3, n) as positions in millimetres, with shape (n, 3)."""
         return np.stack([axis * mm for axis, mm in zip(coordinates, self.spacing_mm, strict=True)], axis=1)
 
 
 class Surface:
-    """Points, each weighing its area or all the same."""
+    """Surface points, weighted by their areas if those are given, and otherwise equally."""
 
     def __init__(self, grid: VoxelGrid, points: Array, areas: Array | None = None) -> None:
         self.grid, self.points = grid, points
@@ -85,7 +85,10 @@ class Surface:
         return float(self.weights[within].sum())
 
     def bounds(self, coordinates: Array, side: int) -> tuple[Array, Array]:
-        """A point's distance differs from that of its cell's centre by no more than the way between the two."""
+        """Lower and upper bounds on each point's distance to this surface.
+
+        By the triangle inequality, it is the distance of its cell's centre, give or take its distance to that centre.
+        """
         counts = [-(-length // side) for length in self.grid.shape]
         z, y, x = cells = coordinates // side
         cell = (z * counts[1] + y) * counts[2] + x
@@ -108,46 +111,55 @@ class _Search(NamedTuple):
     target: Surface
 
 
-def distances_at(directions: Sequence[tuple[Surface, Surface]], weights: Sequence[float]) -> list[float]:
-    """Sort all distances from each first surface to its second, and give the one at which the points'
-    cumulative weight reaches each of `weights`, which are in rising order.
+def distances_at(directions: Sequence[tuple[Surface, Surface]], thresholds: Sequence[float]) -> list[float]:
+    """Weighted percentiles of the distances from source to target, pooled over the (source, target) `directions`.
+
+    With the points sorted by distance, returns the distance at which their cumulative weight reaches each of
+    `thresholds`, which must be in ascending order.
     """
     grid, found, reached = directions[0][0].grid, list[float](), 0.0
-    left = [(source.points, source.weights, target) for source, target in directions]
-    # Short distances are looked up, shell by shell, while the answer seems near.
+    remaining = [(source.points, source.weights, target) for source, target in directions]
+    # Look up short distances directly in the grid, nearest first, for as long as the thresholds seem within reach.
     for length, offsets in grid.shells():
-        hits = [grid.touches(points, offsets, target.points) for points, _, target in left]
-        gained = sum(float(own[hit].sum()) for (_, own, _), hit in zip(left, hits, strict=True))
+        hits = [grid.touches(points, offsets, target.points) for points, _, target in remaining]
+        gained = sum(float(weights[hit].sum()) for (_, weights, _), hit in zip(remaining, hits, strict=True))
         reached += gained
-        found += [length for weight in weights[len(found) :] if weight <= reached]
-        if len(found) == len(weights):
+        found += [length for threshold in thresholds[len(found) :] if threshold <= reached]
+        if len(found) == len(thresholds):
             return found
-        rest = (np.flatnonzero(~hit) for hit in hits)
-        left = [(points[kept], own[kept], target) for (points, own, target), kept in zip(left, rest, strict=True)]
-        if length and weights[-1] - reached > 2 * gained:
+        misses = (np.flatnonzero(~hit) for hit in hits)
+        remaining = [
+            (points[kept], weights[kept], target)
+            for (points, weights, target), kept in zip(remaining, misses, strict=True)
+        ]
+        if length and thresholds[-1] - reached > 2 * gained:
             break
-    searches = [_Search(grid.coordinates(points), own, target) for points, own, target in left]
-    return found + _search(searches, np.array(weights[len(found) :]) - reached, grid.step_mm / _BINS_PER_STEP)
+    searches = [_Search(grid.coordinates(points), weights, target) for points, weights, target in remaining]
+    return found + _search(searches, np.array(thresholds[len(found) :]) - reached, grid.step_mm / _BINS_PER_STEP)
 
 
-def _search(searches: list[_Search], wanted: Array, bin_mm: float) -> list[float]:
+def _search(searches: list[_Search], thresholds: Array, bin_mm: float) -> list[float]:
     for side in _CELL_SIDES:
-        searches = [each for each in searches if each.weights.size]
-        weights = np.concatenate([each.weights for each in searches])
+        searches = [search for search in searches if search.weights.size]
+        weights = np.concatenate([search.weights for search in searches])
         if len(weights) < _FEW_POINTS:
             break
-        bounds = zip(*(each.target.bounds(each.coordinates, side) for each in searches), strict=True)
-        lower, upper = ((np.concatenate(each) / bin_mm).clip(0).astype(np.intp) for each in bounds)
-        # The answers lie between where the lower bounds and where the upper bounds reach the wanted weights.
-        shorter = upper < np.bincount(lower, weights).cumsum().searchsorted(wanted[0])
-        longer = lower > np.bincount(upper, weights).cumsum().searchsorted(wanted[-1])
-        wanted = wanted - weights[shorter].sum()
-        undecided = np.split(~(shorter | longer), np.cumsum([len(each.weights) for each in searches[:-1]], dtype=int))
+        bounds = zip(*(search.target.bounds(search.coordinates, side) for search in searches), strict=True)
+        lower, upper = ((np.concatenate(parts) / bin_mm).clip(0).astype(np.intp) for parts in bounds)
+        # The answers lie between where the lower bounds and where the upper bounds reach the thresholds.
+        shorter = upper < np.bincount(lower, weights).cumsum().searchsorted(thresholds[0])
+        longer = lower > np.bincount(upper, weights).cumsum().searchsorted(thresholds[-1])
+        thresholds = thresholds - weights[shorter].sum()
+        undecided = np.split(
+            ~(shorter | longer), np.cumsum([len(search.weights) for search in searches[:-1]], dtype=int)
+        )
         searches = [
-            _Search(each.coordinates.compress(keep, axis=1), each.weights[keep], each.target)
-            for each, keep in zip(searches, undecided, strict=True)
+            _Search(search.coordinates.compress(keep, axis=1), search.weights[keep], search.target)
+            for search, keep in zip(searches, undecided, strict=True)
         ]
-    distances = np.concatenate([each.target.distances(each.coordinates) for each in searches if each.weights.size])
+    distances = np.concatenate(
+        [search.target.distances(search.coordinates) for search in searches if search.weights.size]
+    )
     order = distances.argsort()
-    reached = np.concatenate([each.weights for each in searches])[order].cumsum().searchsorted(wanted)
+    reached = np.concatenate([search.weights for search in searches])[order].cumsum().searchsorted(thresholds)
     return list(distances[order.take(reached, mode="clip")])

@@ -15,7 +15,10 @@ from gliobench.scoring.table import CaseScores
 
 
 class Lesions:
-    """Of up to eight masks, each a bit of `masks`, whose empty border must be wider than the dilation."""
+    """The true lesions of up to eight masks, each stored as one bit of `masks`.
+
+    A lesion's footprint is its dilated mask, so the empty border of `masks` must be wider than the dilation.
+    """
 
     def __init__(self, masks: Array, true_bits: int, elements: ElementSurfaces, rule: LesionRule) -> None:
         self.masks, self.elements, self.rule = masks, elements, rule
@@ -25,16 +28,16 @@ class Lesions:
         self.footprints = _dilated(np.ascontiguousarray(true[self.box.slices]), rule.dilations)
 
     def scores(self, predicted_bit: int, true_bit: int, penalty_mm: float) -> CaseScores:
-        components, component_count = _labelled(self.masks, predicted_bit)
-        footprints, lesion_count = _labelled(self.footprints, true_bit)
+        components, component_count = _connected_components(self.masks, predicted_bit)
+        footprints, lesion_count = _connected_components(self.footprints, true_bit)
 
-        # Within the footprints: whose each voxel is, which component it is of, and whether it is truly tumour.
+        # For each voxel in a footprint: its true lesion, its predicted connected component, and whether it is tumour.
         inside = footprints != 0
-        owners, touching = footprints[inside].astype(np.intp), components[self.box.slices][inside]
-        is_true, is_predicted = (self.masks[self.box.slices][inside] & true_bit) != 0, touching != 0
-        volumes = np.bincount(owners[is_true], minlength=lesion_count + 1)
-        overlaps = np.bincount(owners[is_true & is_predicted], minlength=lesion_count + 1)
-        contacts = _distinct(owners[is_predicted] * (component_count + 1) + touching[is_predicted])
+        lesion_ids, component_ids = footprints[inside].astype(np.intp), components[self.box.slices][inside]
+        is_true, is_predicted = (self.masks[self.box.slices][inside] & true_bit) != 0, component_ids != 0
+        volumes = np.bincount(lesion_ids[is_true], minlength=lesion_count + 1)
+        overlaps = np.bincount(lesion_ids[is_true & is_predicted], minlength=lesion_count + 1)
+        contacts = _distinct(lesion_ids[is_predicted] * (component_count + 1) + component_ids[is_predicted])
         contact_lesions, contact_components = np.divmod(contacts, component_count + 1)
 
         kept = np.flatnonzero(volumes * math.prod(self.elements.grid.spacing_mm) > self.rule.ignored_mm3)
@@ -43,7 +46,10 @@ class Lesions:
         dice, hd95 = 0.0, penalty_mm * (len(kept) - len(found) + false_positives)
         if found.size:
             sizes = cc3d.statistics(components, no_slice_conversion=True)["voxel_counts"]
-            predicted, true = self._pieces(predicted_bit, components), self._pieces(true_bit, self._placed(footprints))
+            predicted, true = (
+                self._component_surfaces(predicted_bit, components),
+                self._component_surfaces(true_bit, self._uncropped(footprints)),
+            )
             for lesion in found:
                 match = contact_components[slice(*contact_lesions.searchsorted([lesion, lesion + 1]))]
                 dice += 2 * overlaps[lesion] / (volumes[lesion] + int(sizes[match].sum()))
@@ -57,19 +63,19 @@ class Lesions:
             "lesion_fn": len(kept) - len(found),
         }
 
-    def _placed(self, boxed: Array) -> Array:
-        whole = np.zeros(self.masks.shape, boxed.dtype)
-        whole[self.box.slices] = boxed
+    def _uncropped(self, cropped: Array) -> Array:
+        whole = np.zeros(self.masks.shape, cropped.dtype)
+        whole[self.box.slices] = cropped
         return whole
 
-    def _pieces(self, bit: int, labels: Array) -> "_Pieces":
+    def _component_surfaces(self, bit: int, labels: Array) -> "_ComponentSurfaces":
         surface, voxels = self.elements.with_voxels(bit)
-        return _Pieces(surface, labels.ravel()[voxels])
+        return _ComponentSurfaces(surface, labels.ravel()[voxels])
 
 
-class _Pieces:
-    """A mask's surface, sorted by component. Two components never share a block of 2x2x2 voxels, so the
-    surface of any set of them is just their elements, and is never computed again.
+class _ComponentSurfaces:
+    """A mask's surface, sorted by connected component. Two components never share a block of 2x2x2 voxels, so the
+    surface of any set of them is the union of their elements, and need not be computed again.
     """
 
     def __init__(self, whole: Surface, labels: Array) -> None:
@@ -81,7 +87,7 @@ class _Pieces:
         return Surface(self.whole.grid, self.whole.points[chosen], self.whole.weights[chosen])
 
 
-def _labelled(masks: Array, bit: int) -> tuple[Array, int]:
+def _connected_components(masks: Array, bit: int) -> tuple[Array, int]:
     """The 26-connected components of one mask, and how many there are."""
     mask = (masks & np.uint8(bit)) != 0
     if not mask.any():
@@ -91,12 +97,12 @@ def _labelled(masks: Array, bit: int) -> tuple[Array, int]:
 
 
 def _distinct(values: Array) -> Array:
-    """As `np.unique`, which is spared the long runs of one value that neighbouring voxels make."""
+    """Like `np.unique`, but faster: it first drops the long runs of equal values that neighbouring voxels give."""
     return np.unique(values[np.flatnonzero(np.diff(values, prepend=-1))])
 
 
 def _dilated(masks: Array, times: int) -> Array:
-    """By the 18-neighbourhood, which is the union of a 3x3 square in each of the three planes."""
+    """Binary dilation by the 18-neighbourhood, which is the union of a 3x3 square in each of the three planes."""
 
     def widened(flat: Array, step: int) -> Array:
         wide = flat.copy()
@@ -106,6 +112,8 @@ def _dilated(masks: Array, times: int) -> Array:
 
     flat = masks.ravel()
     for _ in range(times if masks.size else 0):
-        first, second, third = (widened(widened(flat, a), b) for a, b in combinations(masks.strides, 2))
+        first, second, third = (
+            widened(widened(flat, step), other_step) for step, other_step in combinations(masks.strides, 2)
+        )
         flat = first | second | third
     return flat.reshape(masks.shape)

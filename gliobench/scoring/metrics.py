@@ -1,4 +1,4 @@
-"""Every score of one case."""
+"""Every score of one case: Dice, the 95th-percentile Hausdorff distance (HD95) and the rest."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
 from gliobench.scoring.table import CaseScores
 
-_VALUES = HIGHEST_LABEL + 1
+_LABEL_COUNT = HIGHEST_LABEL + 1
 # In the array of masks, bits 0 to 2 are the predicted regions and bits 3 to 5 the true ones.
 _BITS = {region: (1 << index, 1 << (index + len(REGIONS))) for index, region in enumerate(REGIONS)}
 
@@ -25,10 +25,10 @@ _BITS = {region: (1 << index, 1 << (index + len(REGIONS))) for index, region in 
 @dataclass(frozen=True)
 class LabelMap:
     voxels: Array
-    """(z, y, x)."""
+    """With axes (z, y, x)."""
     convention: Convention
     source: str
-    """Named in errors."""
+    """What error messages call this map."""
 
 
 @dataclass(frozen=True)
@@ -48,26 +48,26 @@ class ScoredCase:
     penalised: list[str]
     """The columns that hold a penalty."""
     confusion: Array
-    """Voxels by predicted value and true value."""
+    """The confusion matrix: voxel counts by predicted label (rows) and true label (columns)."""
 
 
 def score_case(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> ScoredCase:
     """Score two maps of one shape."""
-    pair = _Pair(prediction, truth, spacing_mm, rules)
+    maps = _PackedMaps(prediction, truth, spacing_mm, rules)
     scores, penalised = CaseScores(), list[str]()
     for region, bits in _BITS.items():
-        row, penalties = pair.region(*bits)
+        row, penalties = maps.region(*bits)
         scores |= {f"{metric}_{region}": value for metric, value in row.items()}
         penalised += [f"{metric}_{region}" for metric in penalties]
-    return ScoredCase(scores, penalised, pair.confusion)
+    return ScoredCase(scores, penalised, maps.confusion)
 
 
 def dice(tp: int, fp: int, fn: int) -> float:
     return 2 * tp / (2 * tp + fp + fn) if tp or fp or fn else 1.0
 
 
-class _Pair:
-    """Two maps, cropped to their tumours and packed into one byte a voxel, so that each step takes one pass."""
+class _PackedMaps:
+    """Two maps, cropped to their tumours and packed into one byte per voxel, so that each step takes one pass."""
 
     def __init__(self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> None:
         self.protocol, self.nsd_mm = rules.protocol, rules.nsd_mm
@@ -75,13 +75,15 @@ class _Pair:
         self.penalty_mm = math.hypot(*(truth.voxels.shape * spacing_mm)) if penalty == "diagonal" else penalty
 
         box = bounding_box(prediction.voxels, truth.voxels)
-        predicted, true = (whole_labels(each.voxels[box.slices], each.source) for each in (prediction, truth))
+        predicted, true = (
+            whole_labels(label_map.voxels[box.slices], label_map.source) for label_map in (prediction, truth)
+        )
         border = BORDER + (self.protocol.lesions.dilations if self.protocol.lesions else 0)
         packed = np.zeros([side + 2 * border for side in box.shape], np.uint8)
-        np.add(predicted * np.uint8(_VALUES), true, out=packed[(slice(border, -border),) * 3])
+        np.add(predicted * np.uint8(_LABEL_COUNT), true, out=packed[(slice(border, -border),) * 3])
         in_tumour = packed != 0
         value_pairs = packed[in_tumour]
-        self.confusion = np.bincount(value_pairs, minlength=_VALUES**2).reshape(_VALUES, _VALUES)
+        self.confusion = np.bincount(value_pairs, minlength=_LABEL_COUNT**2).reshape(_LABEL_COUNT, _LABEL_COUNT)
         self.confusion[0, 0] = truth.voxels.size - value_pairs.size
 
         self.bits_of_pair = _region_bits(prediction.convention, 0)[:, None] | _region_bits(truth.convention, 1)
@@ -104,22 +106,33 @@ class _Pair:
     def region(self, predicted: int, true: int) -> tuple[CaseScores, list[str]]:
         """The scores of the masks with these bits, and which of them hold a penalty."""
         states = self.bits_of_pair & (predicted | true)
-        tp, fp, fn, tn = (int(self.confusion[states == each].sum()) for each in (predicted | true, predicted, true, 0))
-        both, neither, blank = bool(tp + fp and tp + fn), not (tp or fp or fn), self.penalty_mm is None
+        tp, fp, fn, tn = (
+            int(self.confusion[states == state].sum()) for state in (predicted | true, predicted, true, 0)
+        )
+        both_present, both_empty = bool(tp + fp and tp + fn), not (tp or fp or fn)
+        has_penalty = self.penalty_mm is not None
+        hd95: float | None
+        if both_present:
+            hd95 = self._hd95(predicted, true)
+        elif both_empty and has_penalty:
+            hd95 = 0.0
+        else:
+            hd95 = self.penalty_mm
         row: CaseScores = {
             "dice": dice(tp, fp, fn),
-            "hd95": self._hd95(predicted, true) if both else None if blank else 0.0 if neither else self.penalty_mm,
-            "sensitivity": tp / (tp + fn) if tp + fn else 1.0 if neither else None if blank else 0.0,
+            "hd95": hd95,
+            "sensitivity": tp / (tp + fn) if tp + fn else 1.0 if both_empty else 0.0 if has_penalty else None,
             "specificity": tn / (tn + fp) if tn + fp and self.protocol.specificity else None,
             "precision": tp / (tp + fp) if tp + fp else None,
         }
-        penalised = [] if both or neither or blank else ["hd95"]
+        penalised = ["hd95"] if has_penalty and not (both_present or both_empty) else []
         if self.nsd_mm is not None:
             surfaces = self.elements.of(predicted), self.elements.of(true)
-            row["nsd"] = surface_dice(*surfaces, self.nsd_mm) if both else float(neither)
+            row["nsd"] = surface_dice(*surfaces, self.nsd_mm) if both_present else float(both_empty)
         if self.lesions:
             row |= self.lesions.scores(predicted, true, self.penalty_mm or 0.0)
-            penalised += ["lesion_hd95"] if row["lesion_fp"] or row["lesion_fn"] else []
+            if row["lesion_fp"] or row["lesion_fn"]:
+                penalised.append("lesion_hd95")
         return row, penalised
 
     def _hd95(self, predicted: int, true: int) -> float:
@@ -129,7 +142,7 @@ class _Pair:
 
 
 def _region_bits(convention: Convention, side: int) -> Array:
-    """For each file value, the bits of the predicted (0) or true (1) regions that it belongs to."""
+    """For each label value, the bits of the predicted (0) or true (1) regions that it belongs to."""
     bits = [
         sum(_BITS[region][side] for region in REGIONS if tissue in REGIONS[region]) for tissue in convention.tissues
     ]

@@ -1,4 +1,4 @@
-"""Comparing pairs of files, in parallel."""
+"""Scoring pairs of label map files in parallel."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.table import Scores
 
 MANY_PAIRS = 100
-"""From here on, starting processes costs less than threads lose by waiting for the interpreter lock."""
+"""With this many pairs or more, processes are faster than threads, which wait for the interpreter lock."""
 
 Pair = tuple[Readable, Readable]
 """A prediction and its reference map."""
@@ -53,20 +53,20 @@ def score_pairs(
         )
         return ScoredFiles(scored, (signed_convention(prediction), signed_convention(truth)))
 
-    # Each thread takes a case, so the KD-tree must not start a team of threads inside each.
+    # Each thread takes a case, so the KD-tree must not start more threads of its own.
     keep_to_one_core = partial(_openmp().limit, limits=1)
     # An open archive cannot be handed to another process.
     in_processes = len(pairs) >= MANY_PAIRS and all(isinstance(file, Path) for pair in pairs.values() for file in pair)
-    compared = map_ahead(score_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
-    return dict(zip(pairs, track(compared, "Scoring", len(pairs)), strict=True))
+    results = map_ahead(score_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
+    return dict(zip(pairs, track(results, "Scoring", len(pairs)), strict=True))
 
 
 @cache
 def _openmp() -> ThreadpoolController:
-    """Finding the loaded libraries takes as long as scoring a case."""
+    """Cached, because finding the loaded libraries takes as long as scoring a case."""
     return ThreadpoolController().select(user_api="openmp")
 
 
-def scores_of(compared: Mapping[str, ScoredFiles], protocol: Protocol) -> Scores:
-    penalised = Counter(column for each in compared.values() for column in each.scored.penalised)
-    return Scores(protocol.name, {case: each.scored.scores for case, each in compared.items()}, penalised)
+def scores_of(scored_files: Mapping[str, ScoredFiles], protocol: Protocol) -> Scores:
+    penalised = Counter(column for files in scored_files.values() for column in files.scored.penalised)
+    return Scores(protocol.name, {case: files.scored.scores for case, files in scored_files.items()}, penalised)

@@ -19,7 +19,7 @@ class Protocol:
     name: str
     hd95: Literal["pooled", "area-weighted"]
     penalty: float | Literal["diagonal"] | None
-    """HD95 when just one mask is empty. With None, what an empty mask leaves undefined stays blank."""
+    """The HD95 when exactly one mask is empty. With None, scores that an empty mask leaves undefined are blank."""
     specificity: bool = True
     lesions: LesionRule | None = None
 

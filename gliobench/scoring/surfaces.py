@@ -1,6 +1,6 @@
 """The two kinds of surface that BraTS has used, and the scores defined on them.
 
-Both are found for up to eight masks at once, each a bit of one byte array with an empty border of `BORDER`.
+Both are found for up to eight masks at once. Each mask is one bit of a byte array with an empty border of `BORDER`.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from gliobench.config.arrays import Array
 from gliobench.scoring.distances import Surface, VoxelGrid, distances_at
 
-SHARE = 0.95
+HD95_QUANTILE = 0.95
 
 
 class VoxelSurfaces:
@@ -34,25 +34,25 @@ class VoxelSurfaces:
 
 
 def pooled_hd95(first: Surface, second: Surface) -> float:
-    """The 95th percentile, interpolated, of the distances of both directions in one list."""
-    position = (len(first.points) + len(second.points) - 1) * SHARE
+    """The 95th-percentile Hausdorff distance, interpolated, with the distances of both directions in one list."""
+    position = (len(first.points) + len(second.points) - 1) * HD95_QUANTILE
     below, above = distances_at([(first, second), (second, first)], [math.floor(position) + 1, math.ceil(position) + 1])
     return float(below + (above - below) * (position % 1))
 
 
 class ElementSurfaces:
     """From 2023, as in DeepMind's surface-distance: a marching-cubes element, with an area, in each block of
-    2x2x2 voxels that is partly inside a mask. A block is known by its first voxel.
+    2x2x2 voxels that is partly inside a mask. A block is indexed by its first voxel.
     """
 
     def __init__(self, masks: Array, grid: VoxelGrid) -> None:
-        flat = some = every = masks.ravel()
+        flat = any_inside = all_inside = masks.ravel()
         for step in grid.strides:
-            some, every = some[:-step] | some[step:], every[:-step] & every[step:]
-        bits = np.bitwise_xor(some, every, out=some)
+            any_inside, all_inside = any_inside[:-step] | any_inside[step:], all_inside[:-step] & all_inside[step:]
+        bits = np.bitwise_xor(any_inside, all_inside, out=any_inside)
         self.grid, self.points = grid, np.flatnonzero(bits != 0)
         self.bits = bits[self.points]
-        # In the order of the area table's bits, whose axes are the file's, (x, y, z), highest bit first.
+        # The corners follow the bits of the area table, which uses the file's axes (x, y, z), highest bit first.
         self.corners = np.array([np.dot(corner[::-1], grid.strides) for corner in product((1, 0), repeat=3)])
         self.blocks = np.stack([flat[offset:][self.points] for offset in self.corners], axis=1).view("<u8")[:, 0]
 
@@ -62,7 +62,7 @@ class ElementSurfaces:
     def with_voxels(self, bit: int) -> tuple[Surface, Array]:
         """The surface, and for each element one voxel of the mask that it lies on."""
         chosen = np.flatnonzero((self.bits & bit) != 0)
-        # A block's eight bytes each hold this bit; the product gathers them into its top byte.
+        # A block's eight bytes each hold this bit; the multiplication collects those eight bits in the top byte.
         lowest_bits = (self.blocks[chosen] >> np.uint64(bit.bit_length() - 1)) & np.uint64(0x0101010101010101)
         codes = (lowest_bits * np.uint64(0x0102040810204080) >> np.uint64(56)).astype(np.intp)
         points, areas = self.points[chosen], block_areas(tuple(self.grid.spacing_mm[::-1]))
@@ -81,14 +81,16 @@ def block_areas(spacing_mm: tuple[float, ...]) -> Array:
 
 
 def area_hd95(first: Surface, second: Surface) -> float:
-    """For each direction the distance within which 95 % of the area lies; the larger of the two."""
+    """The area-weighted Hausdorff distance: the larger of the two directions' 95th percentiles."""
     directions = ((first, second), (second, first))
     return float(
-        max(distances_at([(source, target)], [SHARE * source.weights.sum()])[0] for source, target in directions)
+        max(
+            distances_at([(source, target)], [HD95_QUANTILE * source.weights.sum()])[0] for source, target in directions
+        )
     )
 
 
 def surface_dice(first: Surface, second: Surface, tolerance_mm: float) -> float:
-    """The share of both surfaces' area that lies within `tolerance_mm` of the other."""
+    """The normalised surface Dice: the fraction of both surfaces' area that lies within `tolerance_mm` of the other."""
     within = first.weight_within(second, tolerance_mm) + second.weight_within(first, tolerance_mm)
     return within / float(first.weights.sum() + second.weights.sum())

@@ -26,10 +26,10 @@ METRIC_TITLES = {
 }
 RATIOS = ("dice", "sensitivity", "specificity", "precision", "nsd", "lesion_dice")
 MEAN_DICE = "mean_dice"
-"""A column beside those of the regions: their mean."""
+"""The name of the column that holds the mean Dice over the three regions."""
 
 CaseScores = dict[str, float | None]
-"""One case's scores by column, `<metric>_<region>`. None is undefined."""
+"""One case's scores by column, `<metric>_<region>`. None means undefined."""
 
 
 class Mean(Frozen):
@@ -45,7 +45,7 @@ class Scores:
     protocol: str
     cases: dict[str, CaseScores]
     penalised: Mapping[str, int] = field(default_factory=dict)
-    """By column, where there are any."""
+    """How many cases carry a penalty, by column. Columns with none are left out."""
 
     @property
     def metrics(self) -> list[str]:
@@ -67,11 +67,11 @@ class Scores:
 
     def to_csv(self) -> str:
         columns = self.columns
-        return by_case_csv(columns, {case: [row.get(each) for each in columns] for case, row in self.cases.items()})
+        return by_case_csv(columns, {case: [row.get(column) for column in columns] for case, row in self.cases.items()})
 
 
 def read_rows(text: str) -> dict[str, CaseScores]:
-    """The cases of `Scores.to_csv`."""
+    """Read back the cases that `Scores.to_csv` wrote."""
     rows = {row.pop("case").removeprefix("'"): row for row in csv.DictReader(io.StringIO(text))}
     return {case: {key: float(cell) if cell else None for key, cell in row.items()} for case, row in rows.items()}
 
@@ -92,18 +92,18 @@ def column_title(column: str) -> str:
 
 
 def pooled_means(summaries: Sequence[Mapping[str, Mean]]) -> dict[str, Mean]:
-    """The summary of all their cases together."""
+    """Combine several summaries into one over all their cases."""
 
     def pooled(parts: list[Mean]) -> Mean:
-        cases = sum(each.cases for each in parts)
-        mean = fmean([each.mean or 0.0 for each in parts], [each.cases for each in parts]) if cases else None
-        return Mean(mean=mean, cases=cases, penalised=sum(each.penalised for each in parts))
+        cases = sum(part.cases for part in parts)
+        mean = fmean([part.mean or 0.0 for part in parts], [part.cases for part in parts]) if cases else None
+        return Mean(mean=mean, cases=cases, penalised=sum(part.penalised for part in parts))
 
-    return {column: pooled([each[column] for each in summaries]) for column in summaries[0]}
+    return {column: pooled([summary[column] for summary in summaries]) for column in summaries[0]}
 
 
 def mean_dice(summary: Mapping[str, Mean]) -> float | None:
-    """Over the three regions. Only a portal's lesion-wise file, by itself, has no Dice."""
+    """The mean Dice over the three regions, or None for a portal's lesion-wise file, which has no plain Dice."""
     means = [summary[column].mean for region in REGIONS if (column := f"dice_{region}") in summary]
     return fmean(mean or 0.0 for mean in means) if means else None
 
@@ -113,11 +113,13 @@ def decimals(column: str) -> int:
 
 
 def format_mean(column: str, score: Mean, cases: int, interval: tuple[float, float] | None = None) -> str:
-    """The mean, its interval and, unless it is of all `cases` and free of penalties, what it is made of."""
+    """The mean, followed by its confidence interval and notes on any undefined or penalised cases."""
     if score.mean is None:
         return "-"
     notes = [" to ".join(f"{end:.{decimals(column) - 1}f}" for end in interval)] if interval else []
-    notes += [counted(score.cases, "case")] * (score.cases < cases)
-    notes += [f"{score.penalised} penalised"] * bool(score.penalised)
+    if score.cases < cases:
+        notes.append(counted(score.cases, "case"))
+    if score.penalised:
+        notes.append(f"{score.penalised} penalised")
     number = f"{score.mean:.{decimals(column)}f}"
     return f"{number} ({', '.join(notes)})" if notes else number

@@ -14,7 +14,7 @@ HEADER = ["case", "dice_wt", "dice_tc", "dice_et", "hd95_wt", "hd95_tc", "hd95_e
 
 def scores(gain=(0,) * 6, cases=30):
     values = np.random.default_rng(0).uniform(0.5, 0.8, (cases, 6)) * [1, 1, 1, 10, 10, 10] + gain
-    return [[f"case{n}", *(f"{value:.4f}" for value in row)] for n, row in enumerate(values)]
+    return [[f"case{index}", *(f"{value:.4f}" for value in row)] for index, row in enumerate(values)]
 
 
 def write(name, rows, header=HEADER, **dialect):
@@ -78,7 +78,7 @@ def test_a_run_its_record_and_its_csv_are_the_same(brief_run):
     gliobench.leaderboard(brief_run.folder)
     (record,) = Path("leaderboard/results").glob("*.json")
     found = gliobench.compare(brief_run.folder, record, brief_run.folder / "cases.csv")
-    assert {each.mean for pairing in found.pairings for each in pairing.differences} == {0}
+    assert {difference.mean for pairing in found.pairings for difference in pairing.differences} == {0}
     assert found.pairings[0].differences[0].baseline == pytest.approx(brief_run.result.scores["dice_wt"].mean)
 
 

@@ -13,32 +13,32 @@ COLUMNS = by_region("dice", "hd95")
 
 def table(values, patients=None):
     """From (cases, 6): the three Dice scores, then the three HD95."""
-    rows = {f"c{n:04d}": dict(zip(COLUMNS, row, strict=True)) for n, row in enumerate(values)}
+    rows = {f"c{index:04d}": dict(zip(COLUMNS, row, strict=True)) for index, row in enumerate(values)}
     return CaseTable.of(rows, patients and dict(zip(rows, patients, strict=True)))
 
 
-def strangers(count):
-    return PatientResampler([str(n) for n in range(count)])
+def distinct_patients(count):
+    return PatientResampler([str(index) for index in range(count)])
 
 
 def test_intervals_are_scipys_and_a_patients_scans_count_once():
     dice = np.random.default_rng(1).beta(5, 2, 40)
     theirs = tuple(stats.bootstrap((dice,), np.mean, method="percentile", rng=0).confidence_interval)
-    twice = PatientResampler([str(n) for n in range(40) for _ in "ab"])
-    assert strangers(40).intervals(dice[:, None]) == [pytest.approx(theirs, abs=0.004)]
+    twice = PatientResampler([str(index) for index in range(40) for _ in "ab"])
+    assert distinct_patients(40).intervals(dice[:, None]) == [pytest.approx(theirs, abs=0.004)]
     assert twice.intervals(dice.repeat(2)[:, None]) == [pytest.approx(theirs, abs=0.004)]
 
 
 def test_an_interval_by_hand():
     # Two patients give the means 0, 0.5 and 1 with chances 1/4, 1/2 and 1/4. An undefined score is left out.
-    assert strangers(2).intervals(np.array([[0, 3], [1, np.nan]])) == [(0, 1), (3, 3)]
-    assert strangers(1).intervals(np.ones((1, 1))) == [None]
+    assert distinct_patients(2).intervals(np.array([[0, 3], [1, np.nan]])) == [(0, 1), (3, 3)]
+    assert distinct_patients(1).intervals(np.ones((1, 1))) == [None]
 
 
 def test_p_values_by_hand():
     # Of the 8 ways to sign 1, 2 and 3, two reach a sum of 6, six a sum of 2, and all a sum of 0.
     differences = np.array([[1, 2, 3], [1, -2, 3], [1, 2, -3]], float).T
-    assert strangers(3).p_values(differences).tolist() == [2 / 8, 6 / 8, 1]
+    assert distinct_patients(3).p_values(differences).tolist() == [2 / 8, 6 / 8, 1]
     # With 1 and 2 the same patient's, there are 4 ways.
     assert PatientResampler(["a", "a", "b"]).p_values(differences[:, :1]).tolist() == [2 / 4]
 
@@ -47,7 +47,7 @@ def test_p_values_by_hand():
 def test_p_values_are_scipys(count, tolerance):
     differences = np.random.default_rng(count).normal([0, 0.2, 0.5], 1, (count, 3))
     theirs = stats.permutation_test((differences,), np.mean, permutation_type="samples", n_resamples=50_000, rng=0)
-    assert strangers(count).p_values(differences) == pytest.approx(theirs.pvalue, abs=tolerance)
+    assert distinct_patients(count).p_values(differences) == pytest.approx(theirs.pvalue, abs=tolerance)
 
 
 def test_holm_by_hand():
@@ -55,10 +55,10 @@ def test_holm_by_hand():
     assert holm(np.array([0.7, 0.6])).tolist() == [1, 1]
 
 
-def claims(rng, gain):
+def claims_a_difference(rng, gain):
     """Whether `compare` claims a difference between two noisy scorings of 14 patients, each scanned twice."""
     difficulty = rng.normal(0, 1, (14, 6))
-    patients = [str(n) for n in range(14) for _ in "ab"]
+    patients = [str(index) for index in range(14) for _ in "ab"]
     first, second = (
         table((difficulty + shift + rng.standard_t(3, (14, 6))).repeat(2, 0) + rng.normal(0, 0.1, (28, 6)), patients)
         for shift in (0, gain)
@@ -69,8 +69,8 @@ def claims(rng, gain):
 def test_with_no_true_difference_one_is_claimed_at_the_stated_rate():
     rng = np.random.default_rng(0)
     low, high = stats.binom.interval(0.99, 1000, 0.05)
-    assert low <= sum(claims(rng, 0) for _ in range(1000)) <= high
-    assert sum(claims(rng, 3) for _ in range(50)) >= 48
+    assert low <= sum(claims_a_difference(rng, 0) for _ in range(1000)) <= high
+    assert sum(claims_a_difference(rng, 3) for _ in range(50)) >= 48
 
 
 def test_ranks_are_scipys():
@@ -83,13 +83,13 @@ def test_the_brats_rank_by_hand():
     scores = [[(0.9, 5), (0.8, 2)], [(0.8, 1), (0.8, 1)], [(0.7, 1), (0.1, 373)]]
     rivals = [table([[dice] * 3 + [hd95] * 3 for dice, hd95 in cases]) for cases in scores]
     first, second, third = standings(rivals, find_protocol("brats2021"))
-    assert [each.score for each in (first, second, third)] == pytest.approx([7 / 12, 5 / 12, 10 / 12])
-    assert [each.place for each in (first, second, third)] == [2, 1, 3]
+    assert [standing.score for standing in (first, second, third)] == pytest.approx([7 / 12, 5 / 12, 10 / 12])
+    assert [standing.place for standing in (first, second, third)] == [2, 1, 3]
     # The first and the third are level only when case 1 is drawn twice.
-    assert [each.places for each in (first, second, third)] == [(2, 2), (1, 1), (2, 3)]
-    assert [each.share_first for each in (first, second, third)] == [0, 1, 0]
+    assert [standing.places for standing in (first, second, third)] == [(2, 2), (1, 1), (2, 3)]
+    assert [standing.share_first for standing in (first, second, third)] == [0, 1, 0]
 
 
-def test_a_blank_hd95_ranks_first_only_where_the_region_is_rightly_empty():
+def test_a_blank_hd95_ranks_first_only_where_both_masks_are_empty():
     right, wrong, found = (table([[dice] * 3 + [hd95] * 3]) for dice, hd95 in [(1, None), (0, None), (0, 90)])
-    assert [each.place for each in standings([right, wrong, found], find_protocol("brats2019"))] == [1, 3, 2]
+    assert [standing.place for standing in standings([right, wrong, found], find_protocol("brats2019"))] == [1, 3, 2]

@@ -84,7 +84,7 @@ def test_a_spreadsheets_copy_is_the_same_file(resave):
         ("0.5,0.75", ",0.75", "has no Dice"),
         ("0.5,0.75", "0.9,0.75", "its own mean row"),
         ("_00013", "_00001", "appears twice"),
-        ("_00013", "_99999", "no BraTS case"),
+        ("_00013", "_99999", "not a BraTS case"),
         ("_00013", "_00000", "brats2021 training"),
         ("Dice_TC", "Dice_ET", "two columns mean the same"),
         ("374,0,0,0", "37", "cut short"),
@@ -96,7 +96,7 @@ def test_a_damaged_file_names_the_cause(old, new, message):
         read_portal_file(written(SYNAPSE_2021.replace(old, new)))
 
 
-def test_the_two_files_of_2023_are_joined_and_never_overwritten_unasked(run):
+def test_the_two_files_of_2023_are_joined_and_overwritten_only_with_replace(run):
     with pytest.raises(InputError, match="lacks 218 of the 219"):
         gliobench.import_scores(run, written(LESION_WISE_2023))
     gliobench.import_scores(run, written(LESION_WISE_2023), partial=True)

@@ -29,7 +29,7 @@ def tumour(necrosis=1, oedema=2, enhancing=4):
     return labels
 
 
-def entry(name, archive="out.zip"):
+def map_in_zip(name, archive="out.zip"):
     with zipfile.ZipFile(archive) as opened:
         return load(opened.extract(f"{name}.nii.gz", "unpacked"))
 
@@ -61,17 +61,17 @@ def test_the_same_voxels_however_stored_give_the_same_bytes(capsys):
     )
     submit(source=shutil.make_archive("theirs", "zip", "other"))
     assert Path("out.zip").read_bytes() == first
-    np.testing.assert_array_equal(entry(FIRST), tumour())
+    np.testing.assert_array_equal(map_in_zip(FIRST), tumour())
 
 
 @pytest.mark.parametrize("affine", [None, np.eye(4), np.diag([-1, -1, 1, 1])], ids=["none", "identity", "lost origin"])
-def test_a_header_that_could_hide_a_mirror_image_needs_vouching_for(affine):
+def test_a_header_that_could_hide_a_mirror_image_needs_assume_aligned(affine):
     save(Path("maps", f"{FIRST}.nii.gz"), tumour(), affine)
     with pytest.raises(InputError, match="--assume-aligned"):
         submit()
     submit(assume_aligned=True)
     validate("out.zip", "brats2021", count=1)
-    np.testing.assert_array_equal(entry(FIRST), tumour())
+    np.testing.assert_array_equal(map_in_zip(FIRST), tumour())
 
 
 def test_a_tumour_outside_the_brain_is_refused():
@@ -99,7 +99,7 @@ def test_what_is_refused_leaves_the_last_zip_alone(monkeypatch):
     with pytest.raises(RuntimeError, match="fails its own check"):
         submit(pred_labels="brats2023")
     shutil.copy(f"maps/{FIRST}.nii.gz", "maps/BraTS2021_00000.nii.gz")
-    with pytest.raises(InputError, match="no validation cases of brats2021: BraTS2021_00000"):
+    with pytest.raises(InputError, match="not validation cases of brats2021: BraTS2021_00000"):
         submit()
     assert Path("out.zip").read_text() == "the last one"
     assert sorted(path.name for path in Path().iterdir()) == ["maps", "out.zip"]
@@ -117,7 +117,7 @@ def test_runs_trained_under_other_labels_predict_2023_and_resume(cohort, monkeyp
     validate("out.zip", "brats2023", count=1)
     (plain,) = gliobench.predict(runs, data=REAL / "scans/brats2023/BraTS-GLI-00001-000", out="maps").values()
     assert load(plain).any()
-    np.testing.assert_array_equal(entry(made.cases[0]), np.minimum(load(plain), 3))
+    np.testing.assert_array_equal(map_in_zip(made.cases[0]), np.minimum(load(plain), 3))
 
     first = Path("out.zip").read_bytes()
     monkeypatch.setattr(segmenter, "segment", None)  # nothing is predicted twice
@@ -155,7 +155,9 @@ def test_check_finds_everything_at_once(kind):
         ("scored wrongly", "origin (0.0001", cases[5]),
     ]
     for outcome, cause, name in expected:
-        assert any(each.outcome == outcome and cause in each.cause and name in each.name for each in problems), cause
+        assert any(
+            problem.outcome == outcome and cause in problem.cause and name in problem.name for problem in problems
+        ), cause
     assert len(problems) == len(expected) + 219 - 5
     with pytest.raises(SystemExit, match="not fit to upload"):
         main(["check", "brats2021", "--zip", archive, "--partial"])

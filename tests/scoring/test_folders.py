@@ -19,9 +19,11 @@ def write(phantoms):
     """Write toy cases 2 to 4 to a folder. Case 3 has no enhancing tumour; predictions are off by a voxel."""
 
     def write(folder, convention="brats", name="case{}.nii.gz", change=lambda voxels: voxels, affine=BRATS_AFFINE):
-        for n in (2, 3, 4):
-            labels = np.array(RELABELLED[convention], np.uint8)[load(phantoms / f"Toy_00{n}/Toy_00{n}_seg.nii.gz")]
-            save(Path(folder, name.format(n)), change(np.roll(labels, "pred" in folder, axis=0)), affine)
+        for number in (2, 3, 4):
+            labels = np.array(RELABELLED[convention], np.uint8)[
+                load(phantoms / f"Toy_00{number}/Toy_00{number}_seg.nii.gz")
+            ]
+            save(Path(folder, name.format(number)), change(np.roll(labels, "pred" in folder, axis=0)), affine)
         return folder
 
     return write
@@ -109,7 +111,7 @@ def test_what_settles_a_convention(write, expected):
         ("brats", "brats", {"pred_labels": "brat"}, "Did you mean 'brats'"),
     ],
 )
-def test_an_open_or_wrong_convention_is_refused(write, predicted, true, options, message):
+def test_an_ambiguous_or_wrong_convention_is_refused(write, predicted, true, options, message):
     with pytest.raises(InputError, match=message):
         gliobench.score(write("pred", predicted), write("truth", true), **options, csv="scores.csv")
     assert not Path("scores.csv").exists()
@@ -131,7 +133,7 @@ def test_a_folder_that_mixes_three_and_four_is_refused(write):
         (lambda voxels: voxels[1:], "47x56x44 voxels"),
     ],
 )
-def test_what_is_no_label_map_is_refused(write, change, message):
+def test_what_is_not_a_label_map_is_refused(write, change, message):
     with pytest.raises(InputError, match=message):
         gliobench.score(write("pred", change=change), write("truth"), assume_aligned=True)
 
@@ -145,7 +147,7 @@ def test_a_true_header_is_followed_and_a_lost_one_refused(write, expected):
     assert rows("pred", "truth", assume_aligned=True) == expected
 
 
-def test_a_missing_prediction_never_shrinks_the_mean_unasked(write):
+def test_a_missing_prediction_is_left_out_only_with_partial(write):
     Path(write("pred"), "case3.nii.gz").unlink()
     with pytest.raises(InputError, match=r"no prediction \(1\): case3"):
         gliobench.score("pred", write("truth"))

@@ -1,4 +1,4 @@
-"""Each step of the 2023 lesion-wise rule, by hand, and all of them against a plain rendering of the rule."""
+"""Each step of the 2023 lesion-wise rule, by hand, and all of them against a simple reference implementation."""
 
 import numpy as np
 import pytest
@@ -63,7 +63,7 @@ def test_the_threshold_is_fifty_cubic_millimetres_inclusive():
     assert lesion_scores(0 * truth, truth, (1, 1, 1.1)) == [0, 374, 0, 0, 1]
 
 
-def plainly(prediction, truth, spacing):
+def reference_lesion_scores(prediction, truth, spacing):
     everywhere = np.ones((3, 3, 3))
     footprints, count = ndimage.label(
         ndimage.binary_dilation(truth, ndimage.generate_binary_structure(3, 2), 3), everywhere
@@ -82,10 +82,10 @@ def plainly(prediction, truth, spacing):
                 surface_distance.compute_surface_distances(lesion, match, spacing), 95
             )
         rows.append((2 * (lesion & match).sum() / (lesion.sum() + match.sum()), hd95, bool(touching)))
-    false = component_count - len(matched)
-    dice, hd95, found = np.sum([(0, 374 * false, 0), *rows], axis=0)
-    total = len(rows) + false
-    return [dice / total, hd95 / total, found, false, len(rows) - found] if total else [1, 0, 0, 0, 0]
+    false_positives = component_count - len(matched)
+    dice, hd95, found = np.sum([(0, 374 * false_positives, 0), *rows], axis=0)
+    total = len(rows) + false_positives
+    return [dice / total, hd95 / total, found, false_positives, len(rows) - found] if total else [1, 0, 0, 0, 0]
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -96,4 +96,6 @@ def test_random_lesions(seed):
     field, other = ndimage.gaussian_filter(rng.normal(size=(2, 44, 40, 36)), (0, 2.5, 2.5, 2.5))
     truth = field > np.quantile(field, 0.985)
     prediction = (field + other > np.quantile(field + other, 0.97)) | (rng.random(field.shape) < 3e-4)
-    assert lesion_scores(4 * prediction, 4 * truth, spacing) == pytest.approx(plainly(prediction, truth, spacing))
+    assert lesion_scores(4 * prediction, 4 * truth, spacing) == pytest.approx(
+        reference_lesion_scores(prediction, truth, spacing)
+    )

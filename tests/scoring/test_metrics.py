@@ -81,10 +81,10 @@ def test_random_maps_score_as_surface_distance_does(random_pair, tolerance):
     prediction, truth, spacing = random_pair
     ours = scores(*random_pair, protocol="brats2023", nsd=tolerance)
     for name, values in BRATS_REGIONS.items():
-        p, t = np.isin(prediction, values), np.isin(truth, values)
-        expected = (374, 0) if p.any() or t.any() else (0, 1)
-        if p.any() and t.any():
-            found = surface_distance.compute_surface_distances(t, p, spacing)
+        predicted, true = np.isin(prediction, values), np.isin(truth, values)
+        expected = (374, 0) if predicted.any() or true.any() else (0, 1)
+        if predicted.any() and true.any():
+            found = surface_distance.compute_surface_distances(true, predicted, spacing)
             expected = (
                 surface_distance.compute_robust_hausdorff(found, 95),
                 surface_distance.compute_surface_dice_at_tolerance(found, tolerance),
