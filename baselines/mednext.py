@@ -24,7 +24,7 @@ def build(
     levels: Annotated[int, Field(ge=2, le=5)] = 5,
     kernel: Literal[3, 5] = 3,
 ) -> nn.Module:
-    (*blocks, deepest_blocks), (*ratios, deepest_ratio) = (each[:levels] for each in SIZES[size])
+    (*blocks, deepest_blocks), (*ratios, deepest_ratio) = (by_level[:levels] for by_level in SIZES[size])
     network = MedNeXt(
         init_filters=width,
         in_channels=len(MODALITIES),

@@ -25,7 +25,7 @@ class Windows:
         """To (B, windows, tokens, C)."""
         depth, height, width = (padded - side for padded, side in zip(self.padded, self.sides, strict=True))
         x = F.pad(x, (0, 0, 0, width, 0, height, 0, depth))
-        return self._cut(x.roll([-each for each in self.shift], (1, 2, 3)) if any(self.shift) else x)
+        return self._cut(x.roll([-shift for shift in self.shift], (1, 2, 3)) if any(self.shift) else x)
 
     def join(self, windows: Tensor) -> Tensor:
         x = rearrange(windows, "b (l m n) (d h w) c -> b (l d) (m h) (n w) c", **self._lengths())
@@ -39,7 +39,7 @@ class Windows:
         place = ((z[:, None, None] * span + y[:, None]) * span + x).flatten()
         return place[:, None] - place + span**3 // 2
 
-    def strangers(self, device: torch.device) -> Tensor:
+    def wrapped_pairs(self, device: torch.device) -> Tensor:
         """(windows, tokens, tokens): pairs that only the roll brought together, from opposite ends of the map."""
         z, y, x = (
             torch.arange(side, device=device) >= side - shift
@@ -65,14 +65,17 @@ class WindowAttention(nn.Module):
         self.relative_position_bias_table = nn.Parameter(0.02 * torch.randn((2 * window - 1) ** 3, heads))
 
     def forward(self, x: Tensor, others: list[Memory]) -> tuple[list[Tensor], Memory]:
-        """What the tokens of `x` find in `x` itself and then in each of `others`; and `x`'s own memory."""
+        """Self-attention of `x`, then its cross-attention to each of `others`. Also returns `x`'s keys and values."""
         windows = Windows(x.shape[1:4], self.window, self.shifted)
         # Windows are folded into the heads, since fused attention takes four dimensions.
         queries, keys, values = rearrange(
             self.qkv(windows.split(x)), "b w n (k h c) -> k b (w h) n c", k=3, h=self.heads
         )
         bias = self.relative_position_bias_table[windows.offsets(x.device)].movedim(-1, 0).to(queries.dtype)
-        bias = torch.where(windows.strangers(x.device)[:, None], -torch.inf, bias).flatten(0, 1)[None]
-        found = (F.scaled_dot_product_attention(queries, *memory, bias) for memory in [(keys, values), *others])
-        maps = [windows.join(self.proj(rearrange(each, "b (w h) n c -> b w n (h c)", h=self.heads))) for each in found]
+        bias = torch.where(windows.wrapped_pairs(x.device)[:, None], -torch.inf, bias).flatten(0, 1)[None]
+        attended = (F.scaled_dot_product_attention(queries, *memory, bias) for memory in [(keys, values), *others])
+        maps = [
+            windows.join(self.proj(rearrange(output, "b (w h) n c -> b w n (h c)", h=self.heads)))
+            for output in attended
+        ]
         return maps, (keys, values)

@@ -16,8 +16,8 @@ def build(
     window: Annotated[int, Field(ge=2, le=8)] = 7,
     recompute: bool = True,
 ) -> nn.Module:
-    """`recompute` does attention again in the backward pass: without it, `common` takes 23 GiB on a CPU."""
-    with torch.device("cpu"):  # its constructor reads tensors' values, which the meta device has not
+    """`recompute` turns on activation checkpointing for attention: without it, `common` takes 23 GiB on a CPU."""
+    with torch.device("cpu"):  # its constructor reads tensors' values, which meta tensors do not have
         network = SwinUNETR(
             len(MODALITIES), len(REGIONS), feature_size=width, window_size=window, use_checkpoint=recompute
         )

@@ -1,7 +1,7 @@
 """VT-UNet: Peiris, Hayat, Chen, Egan and Harandi, MICCAI 2022, after the layout of the authors' first version.
 
-Their code scales the queries of cross-attention twice; we scale them once. It takes 128x128x128 alone;
-this takes any multiple of 32.
+Their code scales the queries of cross-attention twice; we scale them once. Theirs takes only 128x128x128;
+ours takes any multiple of 32.
 """
 
 from collections.abc import Mapping
@@ -36,9 +36,9 @@ class Block(nn.Module):
         self.drop_path = nn.Dropout(drop_path)
 
     def forward(self, x: Tensor, encoded: Memory | None = None) -> tuple[Tensor, Memory]:
-        found, memory = self.attn(self.norm1(x), [encoded] if encoded else [])
-        streams = [self._add(x, each) for each in found]
-        streams = [self._add(each, self.mlp(self.norm2(each))) for each in streams]
+        attended, memory = self.attn(self.norm1(x), [encoded] if encoded else [])
+        streams = [self._add(x, branch) for branch in attended]
+        streams = [self._add(stream, self.mlp(self.norm2(stream))) for stream in streams]
         if encoded:
             return (streams[0] + streams[1]) / 2 + self.mlp(self.norm2(sinusoids(x))), memory
         return streams[0], memory
@@ -98,9 +98,9 @@ class VTUNet(nn.Module):
         widths = [width * 2**level for level in range(len(DEPTHS))]
 
         def stage(level: int) -> nn.ModuleList:
-            rates = (drop_path * (sum(DEPTHS[:level]) + n) / (sum(DEPTHS) - 1) for n in range(DEPTHS[level]))
+            rates = (drop_path * (sum(DEPTHS[:level]) + index) / (sum(DEPTHS) - 1) for index in range(DEPTHS[level]))
             return nn.ModuleList(
-                Block(widths[level], HEADS[level], window, n % 2 == 1, rate) for n, rate in enumerate(rates)
+                Block(widths[level], HEADS[level], window, index % 2 == 1, rate) for index, rate in enumerate(rates)
             )
 
         self.embed, self.embed_norm = nn.Conv3d(len(MODALITIES), width, PATCH, PATCH), nn.LayerNorm(width)

@@ -12,7 +12,7 @@ from gliobench.runtime import channels_last
 
 class EvoNorm(nn.Module):
     def forward(self, x):
-        gain, bias, slope = (each.view(1, -1, 1, 1, 1) for each in (self.gain, self.bias, self.slope))
+        gain, bias, slope = (parameter.view(1, -1, 1, 1, 1) for parameter in (self.gain, self.bias, self.slope))
         grouped = x.reshape(len(x), 8, -1)
         std = (grouped.var(2, correction=0, keepdim=True) + 1e-5).sqrt().expand_as(grouped).reshape(x.shape)
         return gain * x * torch.sigmoid(slope * x) / std + bias

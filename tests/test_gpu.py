@@ -1,4 +1,4 @@
-"""What only a GPU can show. `--device cpu` rehearses it."""
+"""Tests that need a GPU. `--device cpu` runs them without one, to check the tests themselves."""
 
 import json
 from pathlib import Path
@@ -58,8 +58,10 @@ def test_augmenting_gives_what_it_gives_on_a_cpu(toy, device):
     settings = {"augment.warp.p": 0.5, "augment.warp.degrees": 30, "train.batch": 8}
     recipe = MODELS["scenet"].with_recipe("toy", settings).recipe
     (scans, tissues), (expected_scans, expected_tissues) = (
-        to_batch(Sampler(list(toy.cases.values()), toy.convention, recipe, 0, each).batch(0), recipe.data.patch, each)
-        for each in (Hardware(device, "float32"), CPU)
+        to_batch(
+            Sampler(list(toy.cases.values()), toy.convention, recipe, 0, hardware).batch(0), recipe.data.patch, hardware
+        )
+        for hardware in (Hardware(device, "float32"), CPU)
     )
     torch.testing.assert_close(scans.cpu(), expected_scans, atol=1e-3, rtol=0)
     assert (tissues.cpu() != expected_tissues).sum() < 10

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from gliobench.config.labels import MODALITIES
 from gliobench.config.recipe import Infer, Recipe
-from gliobench.inference.sliding_window import Forward, covering
+from gliobench.inference.sliding_window import Forward, volume_inference
 from gliobench.models.building import contract_of, on_meta_device
 from gliobench.models.registry import Model
 
@@ -24,19 +24,21 @@ class Cost(NamedTuple):
 
 
 def count(model: Model, recipe: Recipe, sides: tuple[int, ...] = COUNTED_SIDES, infer: Infer | None = None) -> Cost:
-    """The cost of covering a volume of `sides` as `infer` says: by default once, and in one pass if it can."""
+    """The cost of predicting a volume of `sides` under `infer`. The default is one pass, if the network allows it."""
 
     @torch.no_grad()
     def measure(network: nn.Module, device: torch.device) -> Cost:
         shapes: list[torch.Size] = []
 
-        def note(scans: Tensor) -> Tensor:
+        def record_shape(scans: Tensor) -> Tensor:
             shapes.append(scans.shape)
             return scans
 
-        cover: Forward = covering(note, contract_of(network), recipe.data.patch, infer or Infer(overlap=0))
-        cover(torch.empty(1, len(MODALITIES), *sides, device="meta"))
-        # Every pass has one shape. Fused attention on a CPU would be counted as 0, so ask for the plain kind.
+        infer_volume: Forward = volume_inference(
+            record_shape, contract_of(network), recipe.data.patch, infer or Infer(overlap=0)
+        )
+        infer_volume(torch.empty(1, len(MODALITIES), *sides, device="meta"))
+        # All passes have the same shape. Fused attention on a CPU would be counted as 0, so use the unfused kind.
         with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
             network.eval()(torch.zeros(shapes[0], device=device))
         params = sum(parameter.numel() for parameter in network.parameters())

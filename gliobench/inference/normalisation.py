@@ -7,14 +7,14 @@ _VALUES_IN_CPU_CACHE = 2**17  # for each core
 
 
 def normalise(scans: Tensor, scaling: Tensor, intensity: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """Raw (D, H, W, 4) to float32 (1, 4, D, H, W), channels last. Voxels that were 0 stay 0, but for `intensity`."""
+    """Raw (D, H, W, 4) to float32 (1, 4, D, H, W), channels last. Zeros stay 0, unless `intensity` shifts them."""
     out = torch.empty_like(scans, dtype=torch.float32) if out is None else out
     # Kernels vectorise along the last axis, so give them whole rows rather than four channels.
     low, high, mean, std = scaling.T.repeat(1, scans.shape[2])
     factor, shift = (1, torch.zeros_like(mean)) if intensity is None else intensity.repeat(1, scans.shape[2])
     gain, offset = factor / std, -mean * factor / std
     raw, rows = scans.view(-1, len(mean)), out.view(-1, len(mean))
-    # A CPU takes all the steps on one slab while it is in the cache.
+    # On a CPU, work slab by slab, so that each slab stays in the cache for all the operations.
     slab = -(-_VALUES_IN_CPU_CACHE * torch.get_num_threads() // len(mean)) if scans.is_cpu else len(rows)
     for source, values in zip(raw.split(slab), rows.split(slab), strict=True):
         in_brain = torch.ne(values.copy_(source), 0, out=torch.empty_like(values))

@@ -58,7 +58,7 @@ class Profile(Frozen):
     macs_per_patch: int
     passes_per_case: int
     macs_per_case: int
-    """For a typical BraTS case, under the recipe's stride, tiling and flips."""
+    """For a typical BraTS case, under the recipe's stride, sliding window and test-time augmentation."""
     published: list[PublishedCost]
     measured: Timing | None
     modules: list[ModuleCost]
@@ -70,7 +70,7 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
     check_contract(model, recipe, training=False)
     field = Window.spanning(Box((0, 0, 0), CASE_SIDES[recipe.infer.field]), data.stride)
     standard, case = count(model, recipe), count(model, recipe, field.shape, recipe.infer)
-    one_tile = recipe.infer.replace(tiled=True, flips=False)
+    one_window = recipe.infer.replace(tiled=True, flips=False)
 
     measured, modules = None, []
     if not counts_only:
@@ -90,16 +90,16 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
         patch=data.patch,
         macs_per_patch=standard.macs
         if data.patch == COUNTED_SIDES
-        else count(model, recipe, data.patch, one_tile).macs,
+        else count(model, recipe, data.patch, one_window).macs,
         passes_per_case=case.passes,
         macs_per_case=case.macs,
-        published=[_beside_ours(model, recipe, figure) for figure in model.tables.get("published", [])],
+        published=[_with_our_count(model, recipe, figure) for figure in model.tables.get("published", [])],
         measured=measured,
         modules=modules,
     )
 
 
-def _beside_ours(model: Model, recipe: Recipe, figure: Table) -> PublishedCost:
+def _with_our_count(model: Model, recipe: Recipe, figure: Table) -> PublishedCost:
     ours = count(model, recipe.replace(model=figure.get("model", {})))
     params, macs = round(figure["params"]), round(figure["macs"])
     return PublishedCost(name=figure["source"], params=params, macs=macs, our_params=ours.params, our_macs=ours.macs)
@@ -107,10 +107,10 @@ def _beside_ours(model: Model, recipe: Recipe, figure: Table) -> PublishedCost:
 
 @torch.no_grad()
 def _measure(predictor: Predictor, scans: torch.Tensor) -> Timing:
-    """The median of the passes that fit in a few seconds. The first warms up, unless it is the only one."""
+    """The median time of the passes that fit in a few seconds. The first is a warm-up, unless it is the only one."""
     hardware, seconds = predictor.hardware, list[float]()
-    least = 4 if hardware.device.type == "cuda" else 1  # a GPU's first pass is mostly start-up
-    while len(seconds) < least or (sum(seconds) < TIMING_SECONDS and len(seconds) < 20):
+    min_passes = 4 if hardware.device.type == "cuda" else 1  # a GPU's first pass is mostly start-up
+    while len(seconds) < min_passes or (sum(seconds) < TIMING_SECONDS and len(seconds) < 20):
         started = time.perf_counter()
         predictor.forward(scans).flatten()[0].item()
         seconds.append(time.perf_counter() - started)
@@ -124,13 +124,13 @@ def _measure(predictor: Predictor, scans: torch.Tensor) -> Timing:
 
 @torch.no_grad()
 def by_module(network: nn.Module, scans: torch.Tensor) -> list[ModuleCost]:
-    """fvcore's count for each part of `network`, of the same operations as our total, so that they add up to it."""
-    with warnings.catch_warnings(action="ignore"):  # it is built on torch.jit, which has much to say
+    """fvcore's count for each part of `network`. It counts the same operations as our total, so the parts add up."""
+    with warnings.catch_warnings(action="ignore"):  # fvcore traces with torch.jit, which warns a lot
         from fvcore.nn import FlopCountAnalysis
         from fvcore.nn.flop_count import _DEFAULT_SUPPORTED_OPS
 
         handles = {
-            name: how for name, how in _DEFAULT_SUPPORTED_OPS.items() if name.removeprefix("aten::") in _PRODUCTS
+            name: handle for name, handle in _DEFAULT_SUPPORTED_OPS.items() if name.removeprefix("aten::") in _PRODUCTS
         }
         analysis = FlopCountAnalysis(network, scans).clear_op_handles()
         analysis.set_op_handle(**handles, **{"aten::scaled_dot_product_attention": _attention_macs})
@@ -139,12 +139,14 @@ def by_module(network: nn.Module, scans: torch.Tensor) -> list[ModuleCost]:
     for name, part in parts_of(network):
         parameters = set(part.parameters())
         if parameters - listed or (macs[name] and not parameters):  # some networks hold a module under two names
-            rows.append(ModuleCost(name=name, params=sum(each.numel() for each in parameters), macs=int(macs[name])))
+            rows.append(
+                ModuleCost(name=name, params=sum(weight.numel() for weight in parameters), macs=int(macs[name]))
+            )
         listed |= parameters
     return rows
 
 
 def _attention_macs(inputs: Sequence[Any], _: object) -> int:
     """fvcore does not know fused attention: queries by keys, then weights by values."""
-    queries, keys, values = (torch.Size(each.type().sizes()) for each in inputs[:3])
+    queries, keys, values = (torch.Size(operand.type().sizes()) for operand in inputs[:3])
     return queries[:-1].numel() * keys[-2] * (keys[-1] + values[-1])

@@ -1,4 +1,4 @@
-"""From a prepared case to its tissues, by one network or an ensemble."""
+"""Segmenting a prepared case with one network or an ensemble."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from gliobench.data.label_maps import encode_label_map
 from gliobench.data.resampling import to_own_grid
 from gliobench.inference.normalisation import normalise
 from gliobench.inference.postprocessing import postprocess
-from gliobench.inference.sliding_window import covering
+from gliobench.inference.sliding_window import volume_inference
 from gliobench.io.files import write_atomically
 from gliobench.models.building import contract_of, head_of
 from gliobench.models.heads import HEADS, Head
@@ -35,7 +35,7 @@ class Scans:
     """A case's voxels, read once for all the networks that see them through the same window."""
 
     def __init__(self, case: Prepared) -> None:
-        self.case, self.through = case, cache(case.scans)
+        self.case, self.read = case, cache(case.scans)
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Predictor:
     hardware: Hardware
 
     def raw(self, source: Scans) -> tuple[Window, Tensor]:
-        """What the network looks at, as the cache holds it."""
+        """The window that the network sees, and its voxels before normalisation."""
         window = Window.spanning(source.case.summary.field(self.recipe.infer.field), self.recipe.data.stride)
-        return window, torch.from_numpy(source.through(window))
+        return window, torch.from_numpy(source.read(window))
 
     def probabilities(self, source: Scans) -> Tensor:
         """(1, C, D, H, W) over the brain's box, on the working grid. There is no tumour outside it."""
@@ -58,9 +58,9 @@ class Predictor:
         scaling = torch.tensor(summary.scalings[data.normalise], dtype=torch.float32)
         scans = normalise(self.hardware.send(raw), self.hardware.send(scaling))
         self.network.eval()
-        torch.backends.cudnn.benchmark = infer.tiled  # one pass has a new shape for every case
-        with memory_advice("Set infer.tiled=true, with a smaller data.patch if need be."):
-            probabilities = covering(self.forward, contract_of(self.network), data.patch, infer)(scans)
+        torch.backends.cudnn.benchmark = infer.tiled  # without a sliding window, each case has a new shape
+        with memory_advice("Set infer.tiled=true to use a sliding window, with a smaller data.patch if need be."):
+            probabilities = volume_inference(self.forward, contract_of(self.network), data.patch, infer)(scans)
         if data.stride > 1:
             size = [(count - 1) * data.stride + 1 for count in window.shape]
             probabilities = F.interpolate(probabilities, size, mode="trilinear", align_corners=True)
@@ -75,48 +75,50 @@ class Predictor:
 
 def segment(members: Iterable[Predictor], case: Prepared) -> Array:
     """The tissues of `case`, on the working grid. The first member's recipe sets threshold and post-processing."""
-    return _decide(members, Scans(case)).tissues()
+    return _predict(members, Scans(case)).tissues()
 
 
 def write_predictions(
-    members: Iterable[Predictor], wanted: Sequence[tuple[Prepared, Path]], convention: Convention
+    members: Iterable[Predictor], targets: Sequence[tuple[Prepared, Path]], convention: Convention
 ) -> None:
-    """Write each case's label map to its path. A team shares the cases.
+    """Write each case's label map to its path. Under torchrun, the cases are divided among the ranks.
 
-    While the network is at work on one case, a thread reads the next and another finishes and writes the last.
+    While the network runs on one case, one thread reads the next, and another post-processes and writes the previous.
     """
-    rounds = [
-        wanted[start : start + distributed.world_size()] for start in range(0, len(wanted), distributed.world_size())
-    ]
+    world_size = distributed.world_size()
+    rounds = [targets[start : start + world_size] for start in range(0, len(targets), world_size)]
     first = next(iter(members))
 
     def read(cases: Sequence[tuple[Prepared, Path]]) -> list[Scans]:
-        own = [Scans(case) for case, _ in distributed.shard(cases)]
-        for scans in own:
-            first.raw(scans)
-        return own
+        shard = [Scans(case) for case, _ in distributed.shard(cases)]
+        for scans in shard:
+            first.raw(scans)  # reads the voxels now, and keeps them in `scans`
+        return shard
 
-    def write(done: tuple[Sequence[tuple[Prepared, Path]], list[_Decided]]) -> None:
-        paths, own = [path for _, path in done[0]], [each.encoded(convention) for each in done[1]]
-        contents = [content for part in distributed.all_gather(own) for content in part]
+    def write(done: tuple[Sequence[tuple[Prepared, Path]], list[_Prediction]]) -> None:
+        cases, predictions = done
+        paths = [path for _, path in cases]
+        encoded = [prediction.encoded(convention) for prediction in predictions]
+        contents = [content for shard in distributed.all_gather(encoded) for content in shard]
         distributed.on_rank_zero(lambda: list(map(write_atomically, paths, contents)))
 
-    ahead = track(
+    prefetched = track(
         zip(with_memory_reused(rounds), map_ahead(read, rounds, jobs=1), strict=True), "Predicting", len(rounds)
     )
-    for _ in map_ahead(write, ((cases, [_decide(members, each) for each in own]) for cases, own in ahead), jobs=1):
+    predicted = ((cases, [_predict(members, scans) for scans in shard]) for cases, shard in prefetched)
+    for _ in map_ahead(write, predicted, jobs=1):
         pass
 
 
-class _Decided(NamedTuple):
+class _Prediction(NamedTuple):
     case: Prepared
-    inside: Array
+    brain_tissues: Array
     """The tissues in the brain's box, before post-processing."""
     post: Post
 
     def tissues(self) -> Array:
         tissues = np.zeros(self.case.summary.shape, np.uint8)
-        tissues[self.case.summary.brain.slices] = self.inside
+        tissues[self.case.summary.brain.slices] = self.brain_tissues
         postprocess(tissues, self.post)
         return tissues
 
@@ -126,15 +128,15 @@ class _Decided(NamedTuple):
 
 
 @torch.no_grad()
-def _decide(members: Iterable[Predictor], scans: Scans) -> _Decided:
+def _predict(members: Iterable[Predictor], scans: Scans) -> _Prediction:
     sums: dict[Head, Tensor] = {}
     recipes = []
     for member in members:
-        head, vote = head_of(member.network), member.probabilities(scans)
-        sums[head] = sums[head].add_(vote) if head in sums else vote
+        head, probabilities = head_of(member.network), member.probabilities(scans)
+        sums[head] = sums[head].add_(probabilities) if head in sums else probabilities
         recipes.append(member.recipe)
-    if len(sums) > 1:  # the two kinds of head meet in the nested regions
+    if len(sums) > 1:  # members with different heads are averaged as nested regions
         sums = {HEADS["regions"]: reduce(torch.add, (head.as_regions(total) for head, total in sums.items()))}
     ((head, total),) = sums.items()
-    inside = head.decide(total.div_(len(recipes)), recipes[0].infer.threshold)[0].cpu().numpy()
-    return _Decided(scans.case, inside, recipes[0].post)
+    brain_tissues = head.decide(total.div_(len(recipes)), recipes[0].infer.threshold)[0].cpu().numpy()
+    return _Prediction(scans.case, brain_tissues, recipes[0].post)

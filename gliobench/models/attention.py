@@ -29,8 +29,9 @@ class TransformerBlock(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         queries, keys, values = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        # Fused: written out, the map of 4096 tokens would take 67 MB for each head and sample.
-        attended = F.scaled_dot_product_attention(queries, keys, values, dropout_p=self.dropout.p * self.training)
+        dropout = self.dropout.p if self.training else 0.0
+        # Fused, because an explicit attention map of 4096 tokens would take 67 MB for each head and sample.
+        attended = F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout)
         tokens = tokens + self.dropout(self.proj(attended.transpose(1, 2).flatten(2)))
         mixed: Tensor = tokens + self.mlp(self.norm2(tokens))
         return mixed

@@ -1,4 +1,4 @@
-"""Making a model's network, and holding it to its contract before any data is read."""
+"""Building a model's network, and checking it against its contract before any data is read."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gliobench.config.contract import Contract
 from gliobench.config.labels import MODALITIES
 from gliobench.config.recipe import Recipe
-from gliobench.errors import InputError
+from gliobench.errors import InputError, counted
 from gliobench.models.factories import explain
 from gliobench.models.heads import HEADS, Head
 from gliobench.models.registry import Model
@@ -43,7 +43,7 @@ def head_of(network: nn.Module) -> Head:
 
 
 def parts_of(network: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Its children by name, with lists of modules opened."""
+    """The network's children by name, with each `ModuleList` replaced by its items."""
     for name, child in network.named_children():
         if isinstance(child, nn.ModuleList):
             yield from parts_of(child, f"{prefix}{name}.")
@@ -51,24 +51,24 @@ def parts_of(network: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Mod
             yield prefix + name, child
 
 
-def on_meta_device(model: Model, recipe: Recipe, act: Callable[[nn.Module, torch.device], T]) -> T:
-    """`act` on a new network without computing anything or, if the network needs real values, on the CPU."""
+def on_meta_device(model: Model, recipe: Recipe, action: Callable[[nn.Module, torch.device], T]) -> T:
+    """Call `action` on a new network on the meta device, which computes nothing, or on the CPU if it needs values."""
 
     def attempt(device: torch.device) -> T:
         with device:
             network = build(model, recipe)
-        return act(network.to(device), device)
+        return action(network.to(device), device)
 
     try:
         return attempt(torch.device("meta"))
     except Exception:
-        if model.source_digest is None:  # ours all run on the meta device, so the fault is real
+        if model.source_digest is None:  # every built-in model runs on the meta device, so the error is real
             raise
     return attempt(torch.device("cpu"))
 
 
 def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
-    """Raise an error that says how, if the network would not work under `recipe`."""
+    """Raise an error that explains the problem, if the network would not work under `recipe`."""
 
     def check(network: nn.Module, device: torch.device) -> None:
         contract, patch = contract_of(network), recipe.data.patch
@@ -78,26 +78,26 @@ def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
             raise InputError(f"{model.name} has no parameters to train.")
         fits = contract.size or not any(side % contract.side_multiple for side in patch)
         advice = "" if fits else f"Set data.patch to sides that are multiples of {contract.side_multiple}."
-        _try(model, network.train(training), (recipe.train.micro_batch, *patch), device, advice)
+        _check_forward(model, network.train(training), (recipe.train.micro_batch, *patch), device, advice)
         if not (recipe.infer.tiled or contract.size):
             sides = [count * contract.side_multiple for count in (2, 3, 2)]
-            advice = f"Say what it takes with {_DECLARE}(side_multiple=...) or (size=...)."
-            _try(model, network.eval(), (1, *sides), device, advice)
+            advice = f"Declare the input sizes that it accepts with {_DECLARE}(side_multiple=...) or (size=...)."
+            _check_forward(model, network.eval(), (1, *sides), device, advice)
         if training:
             _check_loss(recipe, contract)
 
     on_meta_device(model, recipe, check)
 
 
-def _try(model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str) -> None:
+def _check_forward(model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str) -> None:
     batch, *sides = shape
     scans = torch.zeros(batch, len(MODALITIES), *sides, device=device)
-    fault = _fault(network, scans)
-    if fault:
-        raise InputError(f"Given scans of shape {tuple(scans.shape)}, {model.name} {fault}\n{advice}".rstrip())
+    problem = _forward_problem(network, scans)
+    if problem:
+        raise InputError(f"Given scans of shape {tuple(scans.shape)}, {model.name} {problem}\n{advice}".rstrip())
 
 
-def _fault(network: nn.Module, scans: Tensor) -> str | None:
+def _forward_problem(network: nn.Module, scans: Tensor) -> str | None:
     head = contract_of(network).head
     expected = (len(scans), len(HEADS[head].channels), *scans.shape[2:])
     try:
@@ -124,6 +124,7 @@ def _check_loss(recipe: Recipe, contract: Contract) -> None:
         raise InputError("loss.nested is for a network with the head 'labels'; this one's regions are nested already.")
     if loss.weights and len(loss.weights) != channels:
         raise InputError(
-            f"loss.weights has {len(loss.weights)} entries, but the head '{contract.head}' has {channels} channels.\n"
+            f"loss.weights has {counted(len(loss.weights), 'value')}, "
+            f"but the head '{contract.head}' has {channels} channels.\n"
             "Give one weight for each, or loss.weights=[] for equal weights."
         )

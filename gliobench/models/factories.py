@@ -17,7 +17,7 @@ from gliobench.config.schema import Frozen, Table
 from gliobench.errors import InputError
 
 PATCH = "patch"
-"""A factory with a parameter of this name is given the recipe's `data.patch`. It is no option."""
+"""A factory with a parameter of this name is given the recipe's `data.patch`. It cannot be set as a model option."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Factory:
             importable = within and all(part.isidentifier() for part in within)
             folder, place = (folder, ".".join(within)) if importable else (file.parent, file.stem)
         if not all(part.replace("-", "_").isidentifier() for part in f"{place}.{attribute}".split(".")):
-            raise InputError(f"'{name}' names no factory. Write package.module:factory or file.py:factory.")
+            raise InputError(f"'{name}' is not the name of a factory. Write package.module:factory or file.py:factory.")
         if str(folder) not in sys.path:
             sys.path.append(str(folder))  # last, so that a file here cannot stand in for an installed package
         return cls(place, attribute)
@@ -82,11 +82,13 @@ class Factory:
     def _parse(self, given: Mapping[str, Any]) -> Frozen:
         fields: Table = {
             name: (
-                Any if each.annotation is each.empty else each.annotation,
-                ... if each.default is each.empty else each.default,
+                Any if parameter.annotation is parameter.empty else parameter.annotation,
+                ... if parameter.default is parameter.empty else parameter.default,
             )
-            for name, each in inspect.signature(self.load()).parameters.items()
-            if name != PATCH and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD) and _is_plain(each)
+            for name, parameter in inspect.signature(self.load()).parameters.items()
+            if name != PATCH
+            and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and _has_json_default(parameter)
         }
         schema = create_model("Options", __base__=_Options, __module__=self.module, **fields)
         return schema.parse(given, "recipe", prefix="model.")
@@ -96,7 +98,7 @@ class _Options(Frozen, arbitrary_types_allowed=True, protected_namespaces=()):
     pass
 
 
-def _is_plain(parameter: inspect.Parameter) -> bool:
+def _has_json_default(parameter: inspect.Parameter) -> bool:
     """A parameter whose default is a class or a function, say, cannot be recorded, and keeps that default."""
     try:
         json.dumps(None if parameter.default is parameter.empty else parameter.default)

@@ -17,7 +17,7 @@ class Head(ABC):
     """The tissues that each channel stands for."""
 
     def targets(self, tissues: Tensor) -> Tensor:
-        """1 where a channel should fire, else 0."""
+        """1 where a voxel belongs to the channel's tissues, else 0."""
         masks = [sum((tissues == tissue for tissue in rest), tissues == first) for first, *rest in self.channels]
         return torch.stack(masks, dim=1).float()
 
@@ -67,8 +67,9 @@ class LabelHead(Head):
         return F.cross_entropy(logits, targets)
 
     def as_regions(self, probabilities: Tensor) -> Tensor:
-        of = probabilities.unbind(1)
-        return torch.stack([sum((of[t] for t in rest), of[first]) for first, *rest in REGIONS.values()], dim=1)
+        by_tissue = probabilities.unbind(1)
+        regions = [sum((by_tissue[tissue] for tissue in rest), by_tissue[first]) for first, *rest in REGIONS.values()]
+        return torch.stack(regions, dim=1)
 
     def decide(self, probabilities: Tensor, threshold: float) -> Tensor:
         return probabilities.argmax(1).to(torch.uint8)

@@ -20,7 +20,9 @@ def is_local(source: str) -> bool:
 def fetch(source: str) -> Path:
     if is_local(source):
         if not Path(source).expanduser().is_file():
-            raise InputError(f"train.pretrained is {source}, which is no file. Leave it empty to train from scratch.")
+            raise InputError(
+                f"train.pretrained is {source}, which is not a file. Leave it empty to train from scratch."
+            )
         return Path(source).expanduser()
     from huggingface_hub import hf_hub_download  # most runs need no hub
 
@@ -38,7 +40,7 @@ def adapts(network: nn.Module) -> bool:
 
 
 def start_from(network: nn.Module, path: Path) -> None:
-    """A network with `load_pretrained` adapts another's weights; any other takes weights of its own kind."""
+    """A network with `load_pretrained` adapts weights from another architecture. Any other needs an exact match."""
     if adapt := getattr(network, "load_pretrained", None):
         adapt(read_state(path))
     else:

@@ -38,7 +38,7 @@ class Model:
 
     @property
     def source_digest(self) -> str | None:
-        """Of an outside model's file, so that an edit to it makes a different run."""
+        """The digest of a user's model file, so that editing it makes a different run. None for built-in models."""
         return None if self.name in MODELS else file_digest(self.factory.file)
 
     def variants(self) -> dict[str, Table]:
@@ -98,7 +98,7 @@ class Method:
 
 
 def differences(before: Recipe, after: Recipe) -> Table:
-    was, now = (flatten(each.model_dump(mode="json")) for each in (before, after))
+    was, now = (flatten(recipe.model_dump(mode="json")) for recipe in (before, after))
     return {key: value for key, value in now.items() if value not in (was.get(key), None)}
 
 
@@ -138,10 +138,10 @@ MODELS = {
 
 
 def installed_models() -> dict[str, Model]:
-    """Ours, and those that other packages offer as entry points."""
+    """The built-in models, and those that other packages offer as entry points."""
     offered = {
-        each.name.lower(): Model(each.name.lower(), Factory(each.module, each.attr), f"From {each.value}")
-        for each in entry_points(group=ENTRY_POINTS)
+        entry.name.lower(): Model(entry.name.lower(), Factory(entry.module, entry.attr), f"From {entry.value}")
+        for entry in entry_points(group=ENTRY_POINTS)
     }
     return MODELS | {name: model for name, model in offered.items() if name not in MODELS}
 
@@ -157,7 +157,7 @@ def with_variants(models: Mapping[str, Model]) -> dict[str, Model]:
 
 
 def find_model(name: str) -> Model:
-    """A model or variant that `gliobench list` shows, or anybody's `module:factory`."""
+    """A model or variant that `gliobench list` shows, or a user's `module:factory`."""
     if ":" in name or name.endswith(".py"):
         factory = Factory.named(name)
         return Model(str(factory), factory)
@@ -169,8 +169,10 @@ def find_model(name: str) -> Model:
 
 
 def stored_model(name: str, options: Mapping[str, Any]) -> Model:
-    """The model that a run folder names. The folder may be a stranger's, who must not get to pick any
-    function of Python or of an installed library and hand it text of their own.
+    """The model that a run folder names.
+
+    The folder may come from a stranger, so it must not be able to call a standard library function, or to pass
+    arbitrary text to an installed package.
     """
     model = find_model(name)
     if ":" not in model.name:
@@ -186,7 +188,7 @@ def stored_model(name: str, options: Mapping[str, Any]) -> Model:
 
 
 def _only_words(value: object) -> bool:
-    """Whether every string in `value` is a single word, and so no path, address or command line."""
+    """Whether every string in `value` is a single word, and so cannot be a path, URL or command line."""
     if isinstance(value, Mapping | list):
         return all(map(_only_words, value.values() if isinstance(value, Mapping) else value))
     return not isinstance(value, str) or re.fullmatch(r"[\w-]*", value) is not None

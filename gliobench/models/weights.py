@@ -41,16 +41,16 @@ def read_state(path: Path) -> dict[str, Tensor]:
 
 
 def load_weights(network: nn.Module, path: Path) -> None:
-    state, wanted = read_state(path), network.state_dict()
+    state, expected = read_state(path), network.state_dict()
     for prefix in _WRAPPING_PREFIXES:
-        if state.keys() != wanted.keys() and all(name.startswith(prefix) for name in state):
+        if state.keys() != expected.keys() and all(name.startswith(prefix) for name in state):
             state = {name.removeprefix(prefix): value for name, value in state.items()}
-    misfits = {
-        "Missing": [name for name in wanted if name not in state],
-        "Not in the network": [name for name in state if name not in wanted],
-        "Of another shape": [name for name in wanted if name in state and state[name].shape != wanted[name].shape],
+    mismatches = {
+        "Missing": [name for name in expected if name not in state],
+        "Not in the network": [name for name in state if name not in expected],
+        "Of another shape": [name for name in expected if name in state and state[name].shape != expected[name].shape],
     }
-    if details := "".join(f"\n  {kind}: {abridged(names, most=3)}" for kind, names in misfits.items() if names):
+    if details := "".join(f"\n  {kind}: {abridged(names, most=3)}" for kind, names in mismatches.items() if names):
         raise InputError(
             f"The weights in {path} do not fit the network.{details}\n"
             "It must be the network that they were trained in: check --model, --recipe and --set model.<option>."

@@ -1,4 +1,4 @@
-"""What a run would take, measured on a few of its own steps."""
+"""The time, memory and disk space that a run would need, estimated from a few of its steps."""
 
 import time
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ from gliobench.runtime.allocator import with_memory_reused
 from gliobench.training.sampling import Sampler
 
 TIMING_SECONDS = 5
-MOST_TIMED_STEPS = 30
-_WARM_UP_STEPS = 2  # which also compile, choose kernels and allocate memory
-# A checkpoint holds the weights and up to four more copies, and stands twice on the disk while it is replaced.
+MAX_TIMED_STEPS = 30
+_WARM_UP_STEPS = 2  # not timed, since they also compile, choose kernels and allocate memory
+# A checkpoint holds the weights and up to four more copies, and is on the disk twice while it is replaced.
 _WEIGHTS_ON_DISK = 2 * 5
 _PREDICTION_BYTES = 200_000
 
@@ -38,9 +38,9 @@ class DryRun:
     peak_memory_bytes: int
     cache_bytes: int
     run_bytes: int
-    """At most."""
+    """An upper bound on the size of the run folder."""
     folds: int
-    """The time and the run's bytes are for each of them."""
+    """`seconds` and `run_bytes` are for one fold."""
 
 
 def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> DryRun:
@@ -52,7 +52,7 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
     recipe, hardware = learner.recipe, learner.hardware
     sampler = Sampler(cases, cohort.convention, recipe, plan.seed, hardware)
     timings: list[float] = []
-    for step in with_memory_reused(range(MOST_TIMED_STEPS)):
+    for step in with_memory_reused(range(MAX_TIMED_STEPS)):
         batch, started = sampler.batch(step), time.perf_counter()
         learner.step(batch, recipe.optimizer.lr).item()
         timings.append(time.perf_counter() - started)
@@ -64,7 +64,7 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
 
     steps = recipe.train.total_steps(len(cases))
     predictions = plan.cases.test + plan.cases.val * min(steps, recipe.train.validations)
-    weights = sum(each.nbytes for each in learner.network.state_dict().values())
+    weight_bytes = sum(tensor.nbytes for tensor in learner.network.state_dict().values())
     return DryRun(
         plan=plan,
         split=runs[0].split,
@@ -76,6 +76,6 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
         seconds=steps * per_step + predictions * per_case / distributed.world_size(),
         peak_memory_bytes=hardware.peak_memory_bytes(),
         cache_bytes=cohort.cache_bytes,
-        run_bytes=_WEIGHTS_ON_DISK * weights + _PREDICTION_BYTES * plan.cases.test,
+        run_bytes=_WEIGHTS_ON_DISK * weight_bytes + _PREDICTION_BYTES * plan.cases.test,
         folds=len(runs),
     )

@@ -20,7 +20,7 @@ from gliobench.results.record import Result
 from gliobench.results.run import run_folders
 from gliobench.runtime.device import Hardware, fastest_precision
 
-# Members past this much weight are read from the disk anew for each case, so that any number of them fits.
+# Only this many bytes of weights stay in memory. Further members are reloaded for each case, so any number fits.
 RESIDENT_BYTES = 2 * 2**30
 
 
@@ -33,7 +33,7 @@ class Member:
     """None for weights trained elsewhere."""
 
     def hardware(self, device: torch.device) -> Hardware:
-        # Sixteen bits mean whichever sixteen this device has instructions for, if any.
+        # A network trained in 16 bits predicts in whichever 16-bit type this device supports, or else in float32.
         return Hardware(
             device, "float32" if self.method.recipe.train.precision == "float32" else fastest_precision(device)
         )
@@ -65,37 +65,37 @@ class Ensemble:
         if not paths:
             raise InputError("Name at least one run folder.")
         if (model or recipe) and not any(path.is_file() for path in paths):
-            raise InputError("--model and --recipe describe a file of weights. A run folder knows its own.")
+            raise InputError("--model and --recipe describe a file of weights. A run folder already records both.")
         self.device = device
         self.members = [
             _from_file(path, model, recipe, settings) if path.is_file() else _from_run(path, settings or {})
             for path in paths
         ]
         self._resident: dict[int, Predictor] = {}
-        for _ in self:  # weights that do not fit are found out before any scan is read
+        for _ in self:  # load every member now, so that mismatched weights fail before any scan is read
             pass
 
     def __iter__(self) -> Iterator[Predictor]:
-        weight = 0
+        total_bytes = 0
         for index, member in enumerate(self.members):
             predictor = self._resident.get(index) or member.load(self.device)
-            weight += member.weights.stat().st_size
-            if weight <= RESIDENT_BYTES or not index:
+            total_bytes += member.weights.stat().st_size
+            if total_bytes <= RESIDENT_BYTES or not index:
                 self._resident[index] = predictor
             yield predictor
 
     @property
     def results(self) -> list[Result]:
-        """Those of the members that are runs."""
+        """The results of the members that come from run folders."""
         return [member.result for member in self.members if member.result]
 
     @property
     def digest(self) -> str:
-        """Of all that decides its predictions."""
+        """A digest of everything that determines the ensemble's predictions."""
         return digest(
             [
-                (each.weights_digest, each.method.model.source_digest, each.method.recipe.model_dump())
-                for each in self.members
+                (member.weights_digest, member.method.model.source_digest, member.method.recipe.model_dump())
+                for member in self.members
             ]
         )
 
@@ -108,7 +108,7 @@ def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
     if retraining := [key for key in flatten(settings) if not key.startswith(AFTER_TRAINING)]:
         raise InputError(
             f"{retraining[0]} cannot change once a network is trained; only keys under infer. and post. can.\n"
-            "Use `gliobench run` for any other."
+            "Use `gliobench run` to change any other key."
         )
     if not folder.weights.exists() or file_digest(folder.weights) != result.weights_digest:
         raise InputError(f"{folder.weights} is not the file that this run wrote. Restore it, or train again.")
@@ -126,7 +126,7 @@ def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
 
 def _from_file(path: Path, name: str | None, source: PathLike | None, settings: Mapping[str, Any] | None) -> Member:
     if name is None:
-        raise InputError(f"{path} is a file, not a run folder. If it holds weights, say whose with --model.")
+        raise InputError(f"{path} is a file, not a run folder. If it holds weights, name their model with --model.")
     method = find_model(name).with_recipe(source, settings)
     check_contract(method.model, method.recipe, training=False)
     return Member(method, path, file_digest(path), None)

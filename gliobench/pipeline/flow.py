@@ -7,7 +7,13 @@ folders -> cases -> cache -> batches -> weights -> label maps -> scores -> resul
 from gliobench.config.task import Task
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
-from gliobench.pipeline.planned_run import RunOptions, claim, open_pool, plan_evaluation_run, plan_training_runs
+from gliobench.pipeline.planned_run import (
+    RunOptions,
+    claim,
+    open_cross_validation,
+    plan_evaluation_run,
+    plan_training_runs,
+)
 from gliobench.pipeline.planning import Fold
 from gliobench.pipeline.stages import Stages
 from gliobench.results.run import Run
@@ -18,7 +24,7 @@ def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> R
     stages, finished = Stages(options), []
     cohort = stages.prepare(experiment.task)
     runs = plan_training_runs(experiment, cohort, fold, options)
-    pool = open_pool(runs, options) if fold == "all" else None
+    cross_validation = open_cross_validation(runs, options) if fold == "all" else None
     for run in runs:
         with claim(run) as is_finished:
             if not is_finished:
@@ -27,7 +33,7 @@ def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> R
                 scores = stages.score(run, label_maps)
                 stages.record(run, trained, scores)
         finished.append(stages.publish(run))
-    return stages.pool(pool, finished) if pool else finished[0]
+    return stages.pool_folds(cross_validation, finished) if cross_validation else finished[0]
 
 
 def run_evaluation(ensemble: Ensemble, task: Task, options: RunOptions) -> Run:
@@ -37,7 +43,7 @@ def run_evaluation(ensemble: Ensemble, task: Task, options: RunOptions) -> Run:
     run = plan_evaluation_run(ensemble, task, cohort, options)
     with claim(run) as is_finished:
         if not is_finished:
-            trained = stages.adopt(run, ensemble)
+            trained = stages.use_trained(run, ensemble)
             label_maps = stages.predict(run, trained)
             scores = stages.score(run, label_maps)
             stages.record(run, trained, scores)

@@ -1,4 +1,4 @@
-"""A plan on this machine: with its cases, its folder, and what its recipe left to the hardware."""
+"""A plan made ready to run on this machine: its cases, its folder, and the recipe's `auto` values decided."""
 
 import logging
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ from gliobench.results.record import Plan
 from gliobench.results.run import start_cross_validation
 from gliobench.runtime import distributed
 from gliobench.runtime.device import fastest_precision
-from gliobench.training.compilation import repays_compiling
+from gliobench.training.compilation import is_worth_compiling
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class PlannedRun:
         if plan.evaluates:
             return (
                 f"{plan.model} on {plan.task.name}: {counted(sizes.test, 'case')}, "
-                f"leaving out {len(self.cohort.cases) - sizes.test:,} of patients seen in training"
+                f"leaving out {len(self.cohort.cases) - sizes.test:,} from patients seen in training"
             )
         return (
             f"{plan.title} on {plan.task.name}: recipe {plan.recipe_name}, fold {plan.fold}, seed {plan.seed}\n"
@@ -84,8 +84,8 @@ def plan_evaluation_run(ensemble: Ensemble, task: Task, cohort: Cohort, options:
 
 
 @distributed.rank_zero_only
-def open_pool(runs: list[PlannedRun], options: RunOptions) -> Path:
-    """Make the folder that stands for all folds of a cross-validation."""
+def open_cross_validation(runs: list[PlannedRun], options: RunOptions) -> Path:
+    """Make the folder for the pooled results of all folds of a cross-validation."""
     folder = Path(options.out) if options.out else RUNS / runs[0].plan.name_for("all")
     start_cross_validation(folder, [run.folder.path for run in runs])
     return folder
@@ -112,10 +112,10 @@ def _run_folder(plan: Plan, out: PathLike | None, among_folds: bool) -> RunFolde
 
 @distributed.rank_zero_only
 def _resolve_auto(requested: Plan, folder: RunFolder, device: torch.device) -> Recipe:
-    """`auto` is decided once: a run that resumes on other hardware keeps the precision and compiling it began with."""
+    """`auto` is decided once: a run that resumes on other hardware keeps its precision and its compile setting."""
     choices = [plan.recipe.train for plan in (requested, folder.stored_plan()) if plan]
-    compiling_repays = repays_compiling(requested.recipe, requested.cases.train, device) and not requested.model_digest
+    should_compile = is_worth_compiling(requested.recipe, requested.cases.train, device) and not requested.model_digest
     return requested.recipe.resolved(
         next((train.precision for train in choices if train.precision != "auto"), fastest_precision(device)),
-        next((train.compile for train in choices if train.compile != "auto"), compiling_repays),
+        next((train.compile for train in choices if train.compile != "auto"), should_compile),
     )

@@ -71,8 +71,8 @@ def evaluation_split(ensemble: Ensemble, cohort: Cohort) -> Split:
     unseen = [case for case, patient in cohort.patients.items() if patient not in seen_patients]
     if not unseen:
         raise InputError(
-            f"Every case in {cohort.folder} is of a patient seen in training, so no score would mean anything.\n"
-            "Give other data. The folds of one task have between them seen all of it."
+            f"Every case in {cohort.folder} is from a patient seen in training, so no score would mean anything.\n"
+            "Give other data. Together, the folds of a task have seen every patient in it."
         )
     return Split(ensemble.results[0].fold if ensemble.results else 0, dict.fromkeys(unseen, "test"))
 

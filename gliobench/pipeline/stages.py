@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainedNetworks:
-    """What training hands to the later stages: one network, or an ensemble's."""
+    """What training hands to the later stages: one network, or those of an ensemble."""
 
     predictors: Iterable[Predictor]
     hardware: Hardware
@@ -94,9 +94,11 @@ class Stages:
 
     def learner(self, run: PlannedRun, experiment: Experiment) -> Learner:
         hardware = Hardware(self.options.device, cast(Precision, run.plan.recipe.train.precision))
-        return Learner(experiment.network(), run.plan.recipe, hardware, may_skip_weights=bool(run.plan.model_digest))
+        return Learner(
+            experiment.network(), run.plan.recipe, hardware, find_unused_parameters=bool(run.plan.model_digest)
+        )
 
-    def adopt(self, run: PlannedRun, ensemble: Ensemble) -> TrainedNetworks:
+    def use_trained(self, run: PlannedRun, ensemble: Ensemble) -> TrainedNetworks:
         """What an evaluation does in place of training."""
         _write_split(run)
         members, results = ensemble.members, ensemble.results
@@ -115,10 +117,10 @@ class Stages:
     def predict(self, run: PlannedRun, trained: TrainedNetworks) -> dict[str, Path]:
         """Write a label map for each test case that has none yet, and return the paths of all."""
         paths = {case: prediction_path(run.folder.predictions, case) for case in run.split.cases("test")}
-        lacking = distributed.on_rank_zero(lambda: [case for case, path in paths.items() if not path.exists()])
+        missing = distributed.on_rank_zero(lambda: [case for case, path in paths.items() if not path.exists()])
         with self._timing("predict"):
-            wanted = [(run.cohort.cases[case], paths[case]) for case in lacking]
-            write_predictions(trained.predictors, wanted, CONVENTIONS[run.plan.labels])
+            targets = [(run.cohort.cases[case], paths[case]) for case in missing]
+            write_predictions(trained.predictors, targets, CONVENTIONS[run.plan.labels])
         return paths
 
     @distributed.rank_zero_only
@@ -150,7 +152,7 @@ class Stages:
         return publish(run.folder.path)
 
     @distributed.rank_zero_only
-    def pool(self, folder: Path, folds: list[Run]) -> Run:
+    def pool_folds(self, folder: Path, folds: list[Run]) -> Run:
         return finish_cross_validation(folder, folds)
 
     @contextmanager

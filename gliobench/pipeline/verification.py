@@ -27,12 +27,12 @@ from gliobench.results.run import Run, is_cross_validation, run_folders
 from gliobench.runtime.progress import track
 from gliobench.scoring.table import by_case_csv
 
-# Other hardware or software rounds differently, which moves voxels at a tumour's edge.
-MOST_SHARE_MOVED = 0.02
-FEW_VOXELS = 20
+# Other hardware or software rounds differently, which changes a few voxels at a tumour's edge.
+MAX_CHANGED_FRACTION = 0.02
+MIN_TOLERATED_VOXELS = 20
 
-_ROUNDING = 1e-9
-_NEEDING_DATA = ("Data", "Scoring again", "Predicting again")
+_SCORE_TOLERANCE = 1e-9
+_CHECKS_NEEDING_DATA = ("Data", "Scoring again", "Predicting again")
 
 
 class Check(NamedTuple):
@@ -74,14 +74,14 @@ class _Verifier:
 
     def files(self) -> Iterator[Check]:
         if self.result.checksummed or self.folder.checksums_file.exists():
-            yield self._judge("Checksums", altered_files(self.folder), "no file was edited, added or removed")
+            yield self._check("Checksums", altered_files(self.folder), "no file was edited, added or removed")
         else:
             yield self._skip("Checksums", "the run is older than the list of checksums")
         try:
-            faults = [*self._record_faults(), *self._summary_faults()]
+            problems = [*self._record_problems(), *self._summary_problems()]
         except (InputError, OSError) as error:
-            faults = [str(error)]
-        yield self._judge("Result", faults, "it agrees with the plan, the split, the weights and cases.csv")
+            problems = [str(error)]
+        yield self._check("Result", problems, "it agrees with the plan, the split, the weights and cases.csv")
 
     def against_data(
         self, data: PathLike | None, cache: PathLike | None, device: torch.device, jobs: int | None
@@ -89,42 +89,46 @@ class _Verifier:
         result, place = self.result, data or self.folder.data()
         if not (place or result.task.phantoms):
             yield from (
-                self._skip(name, "the scans are not where the run had them: give --data") for name in _NEEDING_DATA
+                self._skip(name, "the scans are not where the run had them: give --data")
+                for name in _CHECKS_NEEDING_DATA
             )
             return
         cohort = load_cohort(result.task, place, cache, jobs, partial=True)
-        tested = [case for case, each in self.folder.patients().items() if each.part == "test"]
+        tested = [case for case, membership in self.folder.patients().items() if membership.part == "test"]
         is_same_test = cohort.cases.keys() >= set(tested) and cohort.labels_digest(tested) == result.test_digest
-        faults = [f"the scans or labels in {cohort.place} are not the run's"] * (cohort.digest != result.data_digest)
-        yield self._judge("Data", faults, f"{counted(len(cohort.cases), 'case')} in {cohort.place}, voxel for voxel")
+        problems = []
+        if cohort.digest != result.data_digest:
+            problems.append(f"the scans or labels in {cohort.place} are not the run's")
+        yield self._check("Data", problems, f"{counted(len(cohort.cases), 'case')} in {cohort.place}, voxel for voxel")
         if not is_same_test:
-            yield from (self._skip(name, "the test cases are not the run's") for name in _NEEDING_DATA[1:])
+            yield from (self._skip(name, "the test cases are not the run's") for name in _CHECKS_NEEDING_DATA[1:])
             return
         paths = {case: prediction_path(self.folder.predictions, case) for case in tested}
         try:
             yield self._score_again(paths, cohort, jobs)
         except InputError as error:
-            yield self._judge("Scoring again", [str(error)], "")
+            yield self._check("Scoring again", [str(error)], "")
         try:
             yield self._predict_again(paths, cohort, device)
         except InputError as error:
-            yield self._judge("Predicting again", [str(error)], "")
+            yield self._check("Predicting again", [str(error)], "")
 
-    def _record_faults(self) -> Iterator[str]:
+    def _record_problems(self) -> Iterator[str]:
         folder, result = self.folder, self.result
         planned = flatten(Plan.read(folder.plan_file).model_dump())
         claimed = flatten(result.model_dump(include=set(Plan.model_fields)))
         for key in (key for key in planned | claimed if planned.get(key) != claimed.get(key)):
             yield f"{key} is {claimed.get(key)} in result.json, and {planned.get(key)} in plan.json"
-        parts = {case: each.part for case, each in folder.patients().items()}
+        parts = {case: membership.part for case, membership in folder.patients().items()}
         if digest(parts) != result.split_digest:
             yield "patients.json is not the recorded split"
-        if folder.split_file.read_bytes() != by_case_csv(("part",), {c: [p] for c, p in parts.items()}).encode():
+        expected_split = by_case_csv(("part",), {case: [part] for case, part in parts.items()})
+        if folder.split_file.read_bytes() != expected_split.encode():
             yield "split.csv is not the recorded split"
         if not result.evaluates and file_digest(folder.weights) != result.weights_digest:
             yield "model.safetensors is not the recorded weights"
 
-    def _summary_faults(self) -> Iterator[str]:
+    def _summary_problems(self) -> Iterator[str]:
         summary = self.folder.scores().summary
         for column, claimed in self.result.scores.items():
             found = summary[column].mean if column in summary else None
@@ -133,13 +137,13 @@ class _Verifier:
 
     def _score_again(self, paths: dict[str, Path], cohort: Cohort, jobs: int | None) -> Check:
         stored, again = self.folder.scores().cases, score_predictions(self.result, paths, cohort, jobs).cases
-        faults = [
+        problems = [
             f"{column} of {case} is {claimed} in cases.csv, and {value} from its prediction"
             for case, row in again.items()
             for column, value in row.items()
             if not _is_same(claimed := stored.get(case, {}).get(column), value)
         ]
-        return self._judge("Scoring again", faults, f"every score of {counted(len(again), 'case')} is the same")
+        return self._check("Scoring again", problems, f"every score of {counted(len(again), 'case')} is the same")
 
     def _predict_again(self, paths: dict[str, Path], cohort: Cohort, device: torch.device) -> Check:
         if self.result.evaluates:
@@ -148,29 +152,33 @@ class _Verifier:
             )
         ensemble = Ensemble(self.folder.path, device)
         hardware = ensemble.members[0].hardware(ensemble.device)
-        here = describe_environment(hardware.describe()), hardware.precision
-        is_exact = ensemble.device.type == "cpu" and here == (
-            self.result.environment,
-            self.result.recipe.train.precision,
-        )
+        current = describe_environment(hardware.describe()), hardware.precision
+        recorded = self.result.environment, self.result.recipe.train.precision
+        is_exact = ensemble.device.type == "cpu" and current == recorded
         values = np.array(CONVENTIONS[self.result.labels].values, np.uint8)
-        faults, moved = [], 0
+        problems, changed = [], 0
         for case, path in track(paths.items(), "Predicting", len(paths)):
             stored, prepared = read_volume(path).voxels, cohort.cases[case]
             again = values[to_own_grid(segment(ensemble, prepared), prepared.summary.geometry)]
             differing = int(np.count_nonzero(again != stored)) if again.shape == stored.shape else again.size
-            moved += differing
-            if differing > (0 if is_exact else max(FEW_VOXELS, MOST_SHARE_MOVED * np.count_nonzero(again))):
-                faults.append(f"the weights predict {case} differently in {counted(differing, 'voxel')}")
-        agreement = f"but for {counted(moved, 'voxel')}, as rounding elsewhere allows" if moved else "voxel for voxel"
-        return self._judge("Predicting again", faults, f"the weights give the same label maps, {agreement}")
+            changed += differing
+            if differing > (
+                0 if is_exact else max(MIN_TOLERATED_VOXELS, MAX_CHANGED_FRACTION * np.count_nonzero(again))
+            ):
+                problems.append(f"the weights predict {case} differently in {counted(differing, 'voxel')}")
+        agreement = "voxel for voxel"
+        if changed:
+            agreement = f"except for {counted(changed, 'voxel')}, few enough to be rounding differences"
+        return self._check("Predicting again", problems, f"the weights give the same label maps, {agreement}")
 
-    def _judge(self, name: str, faults: list[str], otherwise: str) -> Check:
-        return Check(self.folder.path, name, "failed" if faults else "passed", abridged(faults, "; ", 5) or otherwise)
+    def _check(self, name: str, problems: list[str], detail_if_passed: str) -> Check:
+        return Check(
+            self.folder.path, name, "failed" if problems else "passed", abridged(problems, "; ", 5) or detail_if_passed
+        )
 
     def _skip(self, name: str, reason: str) -> Check:
         return Check(self.folder.path, name, "skipped", reason)
 
 
 def _is_same(first: float | None, second: float | None) -> bool:
-    return first is second if first is None or second is None else math.isclose(first, second, abs_tol=_ROUNDING)
+    return first is second if first is None or second is None else math.isclose(first, second, abs_tol=_SCORE_TOLERANCE)

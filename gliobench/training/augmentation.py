@@ -1,4 +1,4 @@
-"""The device's share of a sample: normalising and augmenting it. Nothing here waits for the device."""
+"""Normalising and augmenting samples on the device. Nothing here makes the CPU wait for a GPU."""
 
 import torch
 from torch import Tensor
@@ -13,12 +13,12 @@ from gliobench.training.sampling import Sample
 def to_batch(samples: list[Sample], patch: tuple[int, ...], hardware: Hardware) -> tuple[Tensor, Tensor]:
     """A batch on the device: scans (B, 4, D, H, W), channels last, and tissues (B, D, H, W)."""
     scans = torch.empty(len(samples), *patch, len(MODALITIES), device=hardware.device)
-    tissues = [_augment(sample, own, hardware) for sample, own in zip(samples, scans, strict=True)]
+    tissues = [_augment(sample, slot, hardware) for sample, slot in zip(samples, scans, strict=True)]
     return scans.movedim(-1, 1), torch.stack(tissues)
 
 
 def _augment(sample: Sample, scans: Tensor, hardware: Hardware) -> Tensor:
-    """Fill `scans`, (D, H, W, 4), and return the tissues. Warping and a change of intensity commute."""
+    """Fill `scans`, (D, H, W, 4), and return the tissues. Changing intensity before the warp gives the same result."""
     raw, tissues, scaling = map(hardware.send, (sample.scans, sample.tissues, sample.scaling))
     intensity = None if sample.intensity is None else hardware.send(sample.intensity)
     if sample.warp is None:
@@ -35,7 +35,7 @@ def _augment(sample: Sample, scans: Tensor, hardware: Hardware) -> Tensor:
 
 
 def warp_by_grid(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -> Tensor:
-    """Fill `scans` from `window` trilinearly, and return the nearest `tissues`."""
+    """Warp `window` into `scans` by trilinear interpolation, and return `tissues` warped by nearest neighbour."""
     # As `F.affine_grid`, but by one broadcast sum in place of a matrix product for every voxel.
     z, y, x = ((torch.arange(side, device=warp.device) * 2 + 1) / side - 1 for side in scans.shape[:3])
     rows = z[:, None, None] * warp[:, 2] + y[:, None] * warp[:, 1]
@@ -45,10 +45,11 @@ def warp_by_grid(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -
 
 
 def warp_on_cpu(window: Tensor, tissues: Tensor, warp: Tensor, scans: Tensor) -> Tensor:
-    """The same, several times as fast as torch's `grid_sample` is there."""
+    """The same as `warp_by_grid`, but several times faster on a CPU."""
     from gliobench.training.trilinear import resample  # numba takes a second to start
 
     in_voxels = warp.double().flip(0, 1) * torch.tensor(tissues.shape)[:, None] / torch.tensor(scans.shape[:3])
     nearest = torch.empty(scans.shape[:3], dtype=torch.uint8)
-    resample(*(each.numpy() for each in (window[0].movedim(0, -1), tissues, in_voxels.contiguous(), scans, nearest)))
+    tensors = (window[0].movedim(0, -1), tissues, in_voxels.contiguous(), scans, nearest)
+    resample(*(tensor.numpy() for tensor in tensors))
     return nearest

@@ -15,18 +15,18 @@ from gliobench.config.recipe import Recipe
 from gliobench.errors import InputError
 from gliobench.models.factories import explain
 
-# Compiling takes minutes. At a tenth of a second for each, this many patches of 128³ take half an hour.
-LEAST_VOXELS = 20_000 * 128**3
+# Compiling takes minutes. For scale, 20,000 patches of 128³ train for half an hour at 0.1 s a patch.
+MIN_VOXELS_TO_COMPILE = 20_000 * 128**3
 
 
-def repays_compiling(recipe: Recipe, training_cases: int, device: torch.device) -> bool:
+def is_worth_compiling(recipe: Recipe, training_cases: int, device: torch.device) -> bool:
     """Only for a long run on a GPU. On a CPU the compiled steps of both papers' networks are no faster."""
     voxels = recipe.train.total_steps(training_cases) * recipe.train.batch * math.prod(recipe.data.patch)
-    return device.type == "cuda" and voxels >= LEAST_VOXELS and _has_triton(device)
+    return device.type == "cuda" and voxels >= MIN_VOXELS_TO_COMPILE and _has_triton(device)
 
 
 def _has_triton(device: torch.device) -> bool:
-    """It needs a GPU from Ampere on, and builds its launcher in C."""
+    """Triton needs an Ampere GPU or newer, and a C compiler with Python's headers to build its launcher."""
     has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
     return (

@@ -1,4 +1,4 @@
-"""One network trained by several processes, to the result that one process would reach."""
+"""Distributed data parallel (DDP) training, with the same result as training in one process."""
 
 from functools import partial
 
@@ -12,32 +12,34 @@ from gliobench.errors import InputError
 from gliobench.runtime import distributed
 
 
-def check_divisible(train: Train, processes: int) -> None:
-    if train.micro_batch % processes:
-        what = f"The batch of {train.batch}" + f", in pieces of {train.micro_batch}," * (train.pieces > 1)
-        fitting = ", ".join(str(count) for count in range(1, train.micro_batch + 1) if not train.micro_batch % count)
+def check_divisible(train: Train, world_size: int) -> None:
+    if train.micro_batch % world_size:
+        what = f"The batch of {train.batch}"
+        if train.pieces > 1:
+            what += f", in micro-batches of {train.micro_batch},"
+        divisors = ", ".join(str(count) for count in range(1, train.micro_batch + 1) if not train.micro_batch % count)
         raise InputError(
-            f"{what} cannot be divided among {processes} processes, and another batch would be another recipe.\n"
-            f"Start one of these numbers of processes: {fitting}. Or change train.batch or train.pieces with --set."
+            f"{what} cannot be divided among {world_size} processes. A different batch would change the recipe.\n"
+            f"Start one of these numbers of processes: {divisors}. Or change train.batch or train.pieces with --set."
         )
 
 
-def data_parallel(network: nn.Module, device: torch.device, may_skip_weights: bool) -> DistributedDataParallel:
-    """`network`, changed in place so that batch norm sees the whole team's batch, and wrapped to share gradients."""
+def data_parallel(network: nn.Module, device: torch.device, find_unused_parameters: bool) -> DistributedDataParallel:
+    """Wrap `network` in DDP, after changing its batch norm in place to use the statistics of all ranks."""
     if device.type == "cuda":
         nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    else:  # torch's own is for GPUs
-        for norm in (each for each in network.modules() if isinstance(each, _BatchNorm)):
-            vars(norm)["forward"] = partial(_batch_norm_over_team, norm)
+    else:  # torch's SyncBatchNorm works only on GPUs
+        for norm in (module for module in network.modules() if isinstance(module, _BatchNorm)):
+            vars(norm)["forward"] = partial(_sync_batch_norm, norm)
     return DistributedDataParallel(
         network,
         device_ids=[device] if device.type == "cuda" else None,
-        find_unused_parameters=may_skip_weights,
+        find_unused_parameters=find_unused_parameters,
         gradient_as_bucket_view=True,
     )
 
 
-def _batch_norm_over_team(norm: _BatchNorm, x: Tensor) -> Tensor:
+def _sync_batch_norm(norm: _BatchNorm, x: Tensor) -> Tensor:
     if not norm.training:
         return type(norm).forward(norm, x)
     values = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1)

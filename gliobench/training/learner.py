@@ -1,4 +1,4 @@
-"""A network with its optimiser: one step of learning, and the state needed to take the next."""
+"""A network with its optimiser: one training step, and the state that a checkpoint must hold."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -10,7 +10,7 @@ from gliobench.config.recipe import Recipe
 from gliobench.models.building import head_of
 from gliobench.runtime import distributed
 from gliobench.runtime.device import Hardware, memory_advice
-from gliobench.training.activation_checkpointing import recompute_parts
+from gliobench.training.activation_checkpointing import enable_activation_checkpointing
 from gliobench.training.augmentation import to_batch
 from gliobench.training.compilation import compiler_advice
 from gliobench.training.data_parallel import data_parallel
@@ -20,27 +20,27 @@ from gliobench.training.sampling import Sample
 from gliobench.training.thin_maps import guard_thin_maps
 
 _MEMORY_ADVICE = (
-    "With --set, give train.recompute=true, or raise train.pieces, which takes the same batch in parts.\n"
+    "With --set, give train.recompute=true (activation checkpointing), or raise train.pieces (gradient accumulation).\n"
     "Or lower train.batch, data.patch or model.width. --dry-run measures what a recipe needs."
 )
 
 
 class Learner:
-    def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware, may_skip_weights: bool = False) -> None:
-        """`may_skip_weights` allows for a network in which some never get a gradient."""
+    def __init__(
+        self, network: nn.Module, recipe: Recipe, hardware: Hardware, find_unused_parameters: bool = False
+    ) -> None:
+        """`find_unused_parameters` lets DDP train a network in which some weights never get a gradient."""
         self.network = hardware.place(network)
         if hardware.device.type == "cpu" and hardware.precision != "float32":
             guard_thin_maps(network)
         if recipe.train.recompute:
-            recompute_parts(network)
-        self._shared = (
-            data_parallel(network, hardware.device, may_skip_weights) if distributed.world_size() > 1 else None
+            enable_activation_checkpointing(network)
+        self._ddp = (
+            data_parallel(network, hardware.device, find_unused_parameters) if distributed.world_size() > 1 else None
         )
-        # Only steps are compiled. Predicting calls the network itself, since its shapes vary.
+        # Only training is compiled. Prediction calls the uncompiled network, since its input shapes vary.
         self.is_compiled = recipe.train.compile is True
-        self._forward = (
-            torch.compile(self._shared or network, dynamic=False) if self.is_compiled else self._shared or network
-        )
+        self._forward = torch.compile(self._ddp or network, dynamic=False) if self.is_compiled else self._ddp or network
         self.recipe = recipe
         self.hardware = hardware
         self.optimizer = build_optimizer(network, recipe.optimizer)
@@ -48,18 +48,21 @@ class Learner:
 
     @memory_advice(_MEMORY_ADVICE)
     @compiler_advice()
-    def step(self, samples: list[Sample], rate: float) -> Tensor:
-        """Learn from one batch. The loss stays on the device: reading it would stall a GPU."""
+    def step(self, samples: list[Sample], learning_rate: float) -> Tensor:
+        """One optimiser step, with gradient accumulation over `train.pieces` micro-batches.
+
+        The loss stays on the device, because reading it would stall a GPU.
+        """
         size = len(samples) // self.recipe.train.pieces
         *earlier, last = (samples[start : start + size] for start in range(0, len(samples), size))
-        with self._shared.no_sync() if self._shared else nullcontext():  # gradients are shared once, at the end
-            losses = [self._backward(piece) for piece in earlier]
+        with self._ddp.no_sync() if self._ddp else nullcontext():  # ranks average gradients only after the last
+            losses = [self._backward(micro_batch) for micro_batch in earlier]
         losses.append(self._backward(last))
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.optimizer.clip_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = learning_rate
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -74,11 +77,11 @@ class Learner:
         return loss.detach()
 
     def is_finite(self) -> bool:
-        return bool(torch.stack([each.isfinite().all() for each in self.network.parameters()]).all())
+        return bool(torch.stack([parameter.isfinite().all() for parameter in self.network.parameters()]).all())
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name).state_dict() for name in ("network", "optimizer", "scaler")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, own in state.items():
-            getattr(self, name).load_state_dict(own)
+        for name, saved in state.items():
+            getattr(self, name).load_state_dict(saved)

@@ -1,4 +1,4 @@
-"""The training log: a line of JSON at a time and, if asked for, the same as TensorBoard's events."""
+"""The training log: one JSON object per line, optionally copied to TensorBoard."""
 
 import json
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class Logbook:
             return file.truncate(min(file.tell(), size))
 
     def write(self, line: Mapping[str, float]) -> int:
-        """Returns the bytes that it took."""
+        """Append `line`, and return the number of bytes written."""
         if self._events:
             for name in line.keys() - {"step"}:
                 self._events.add_scalar(name, line[name], line["step"])

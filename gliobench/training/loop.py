@@ -23,12 +23,12 @@ from gliobench.runtime.progress import track
 from gliobench.runtime.signals import deferred_signals
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
-from gliobench.training.optimizers import rate_factor
+from gliobench.training.optimizers import learning_rate_factor
 from gliobench.training.sampling import Sampler
 
-CHECKPOINTS_BY_STEP = 4  # in a run, however short; the clock adds the rest
+MIN_CHECKPOINTS = 4  # at evenly spaced steps, however short the run; longer runs also save on a timer
 SECONDS_BETWEEN_CHECKPOINTS = 60
-MAX_CHECKPOINT_SHARE = 0.01
+MAX_CHECKPOINT_SHARE = 0.01  # of the training time
 STEPS_BETWEEN_LOGS = 20
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Progress:
-    """How far a run has come, besides its weights."""
+    """How far a run has come. Checkpoints store these fields by name."""
 
     step: int = 0
     seconds: float = 0.0
@@ -54,7 +54,7 @@ class _Interval:
     """The steps since the last line of the log."""
 
     started: float = field(default_factory=time.perf_counter)
-    waited: float = 0.0
+    data_wait_seconds: float = 0.0
     losses: list[Tensor] = field(default_factory=list)
 
 
@@ -74,11 +74,11 @@ class Trainer:
         self.steps = self.recipe.train.total_steps(len(sampler.cases))
         self.progress = Progress()
         self.best_weights: dict[str, Tensor] = {}
-        self.shown: dict[str, float] = {}
+        self.status_values: dict[str, float] = {}
         self.checkpoint_due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
 
     def train(self) -> Progress:
-        """Train to the end, from the checkpoint if there is one, and leave the weights to keep in the network."""
+        """Train to the end, from the checkpoint if there is one, and leave the chosen weights in the network."""
         self._resume()
         with closing(self.logbook), deferred_signals() as signals:
             self._take_steps(signals)
@@ -93,21 +93,21 @@ class Trainer:
         interval = _Interval()
         self._enter_training_mode()
         for step in track(with_memory_reused(steps), "Training", self.steps, progress.step, self._status):
-            asked = time.perf_counter()
+            wait_started = time.perf_counter()
             samples = next(batches)
-            interval.waited += time.perf_counter() - asked
-            # Dropout then depends on the step alone, so a resumed run repeats an unbroken one.
+            interval.data_wait_seconds += time.perf_counter() - wait_started
+            # Dropout then depends on the step alone, so a resumed run matches an uninterrupted one.
             seeds = np.random.SeedSequence([self.sampler.seed, step]).generate_state(distributed.world_size())
             seed_torch(int(seeds[distributed.rank()]), self.learner.hardware.device)
-            rate = self.recipe.optimizer.lr * rate_factor(self.recipe.schedule, step, self.steps)
-            interval.losses.append(self.learner.step(samples, rate))
+            learning_rate = self.recipe.optimizer.lr * learning_rate_factor(self.recipe.schedule, step, self.steps)
+            interval.losses.append(self.learner.step(samples, learning_rate))
             progress.step = step + 1
 
-            validating = self._reached(self.recipe.train.validations)
+            validating = self._is_milestone(self.recipe.train.validations)
             signalled, overdue = distributed.any_rank(bool(signals), time.monotonic() >= self.checkpoint_due)
-            saving = signalled or overdue or self._reached(CHECKPOINTS_BY_STEP)
-            if validating or saving or self._watched_epoch_ends() or progress.step % STEPS_BETWEEN_LOGS == 0:
-                self._log(interval, rate, validating)
+            saving = signalled or overdue or self._is_milestone(MIN_CHECKPOINTS)
+            if validating or saving or self._is_stop_check_due() or progress.step % STEPS_BETWEEN_LOGS == 0:
+                self._log(interval, learning_rate, validating)
                 if saving or progress.stopped_early:
                     self._save()
                 interval = _Interval()
@@ -118,28 +118,28 @@ class Trainer:
 
     def _enter_training_mode(self) -> None:
         self.learner.network.train()
-        torch.backends.cudnn.benchmark = True  # every patch has one shape, so the search repays itself
+        torch.backends.cudnn.benchmark = True  # every patch has one shape, so tuning the kernels pays off
 
-    def _reached(self, times: int) -> bool:
-        """True on so many evenly spaced steps, the last among them."""
-        return self.progress.step * times % self.steps < times
+    def _is_milestone(self, count: int) -> bool:
+        """True on `count` evenly spaced steps of the run, including its last step."""
+        return self.progress.step * count % self.steps < count
 
-    def _watched_epoch_ends(self) -> bool:
+    def _is_stop_check_due(self) -> bool:
+        """True at the end of each epoch, if the recipe sets `train.stop_below`."""
         train, cases = self.recipe.train, len(self.sampler.cases)
         return train.stop_below > 0 and self.progress.step * train.batch % cases < train.batch
 
-    def _note_losses(self, mean: float, steps: int) -> None:
+    def _track_epoch_loss(self, mean: float, steps: int) -> None:
         progress = self.progress
         progress.epoch_loss += mean * steps
         progress.epoch_steps += steps
-        if self._watched_epoch_ends():
+        if self._is_stop_check_due():
             progress.stopped_early = progress.epoch_loss / progress.epoch_steps < self.recipe.train.stop_below
             progress.epoch_loss, progress.epoch_steps = 0.0, 0
 
-    def _log(self, interval: _Interval, rate: float, validating: bool) -> None:
-        loss = fmean(
-            distributed.all_gather(torch.stack(interval.losses).mean().item())
-        )  # the one place that waits for the device
+    def _log(self, interval: _Interval, learning_rate: float, validating: bool) -> None:
+        rank_loss = torch.stack(interval.losses).mean().item()  # the one place that waits for the device
+        loss = fmean(distributed.all_gather(rank_loss))
         seconds = time.perf_counter() - interval.started
         if not (math.isfinite(loss) and self.learner.is_finite()):
             raise InputError(
@@ -147,22 +147,22 @@ class Trainer:
                 "Lower optimizer.lr, set optimizer.clip_norm, or set train.precision=float32."
             )
         self.progress.seconds += seconds
-        self.shown["loss"] = loss
-        self._note_losses(loss, len(interval.losses))
+        self.status_values["loss"] = loss
+        self._track_epoch_loss(loss, len(interval.losses))
         line = {
             "step": self.progress.step,
             "loss": loss,
-            "lr": rate,
+            "lr": learning_rate,
             "samples_per_second": len(interval.losses) * self.recipe.train.batch / seconds,
-            "data_wait_share": interval.waited / seconds,
+            "data_wait_share": interval.data_wait_seconds / seconds,
         }
         if (validating or self.progress.stopped_early) and self.validate:
-            line["val_dice"] = self.shown["val Dice"] = self.validate()
-            self._note_validation(line["val_dice"])
+            line["val_dice"] = self.status_values["val Dice"] = self.validate()
+            self._track_best_weights(line["val_dice"])
             self._enter_training_mode()
         self.progress.log_bytes += distributed.on_rank_zero(lambda: self.logbook.write(line))
 
-    def _note_validation(self, dice: float) -> None:
+    def _track_best_weights(self, dice: float) -> None:
         progress = self.progress
         progress.validations_since_best += 1
         if dice > progress.best_dice:
@@ -173,7 +173,7 @@ class Trainer:
         progress.stopped_early |= 0 < self.recipe.train.patience <= progress.validations_since_best
 
     def _status(self) -> str:
-        return "  ".join(f"{name} {value:.3f}" for name, value in self.shown.items())
+        return "  ".join(f"{name} {value:.3f}" for name, value in self.status_values.items())
 
     def _save(self) -> None:
         started = time.monotonic()
@@ -187,7 +187,7 @@ class Trainer:
             "progress": asdict(self.progress),
             "best": self.best_weights,
         }
-        content = io.BytesIO()  # writing by itself, torch would report a full disk as an internal error
+        content = io.BytesIO()  # torch.save to a file would report a full disk as an internal error
         torch.save(state, content)
         write_atomically(self.checkpoint, content.getbuffer())
 
@@ -199,5 +199,6 @@ class Trainer:
             self.learner.load_state_dict(state["learner"])
             self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
             log.info(f"Resuming at step {self.progress.step:,} of {self.steps:,}.")
-        progress = self.progress  # the steps after the checkpoint are taken again
+        # The steps after the checkpoint will be repeated, so drop their lines from the log.
+        progress = self.progress
         progress.log_bytes = distributed.on_rank_zero(lambda: self.logbook.open_at(progress.log_bytes, progress.step))

@@ -1,4 +1,4 @@
-"""The training loss."""
+"""The training loss: soft Dice, optionally as batch Dice or generalised Dice, plus cross-entropy."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ def segmentation_loss(logits: Tensor, tissues: Tensor, head: Head, settings: Los
     targets = head.targets(tissues)
     compared = [head.probabilities(logits), targets]
     if settings.nested:
-        compared = [torch.cat((each[:, :1], head.as_regions(each)), dim=1) for each in compared]
+        compared = [torch.cat((maps[:, :1], head.as_regions(maps)), dim=1) for maps in compared]
     loss = settings.dice * soft_dice_loss(compared[0], compared[1], settings)
     if settings.cross_entropy:
         loss = loss + settings.cross_entropy * head.cross_entropy(logits, targets)
@@ -22,16 +22,19 @@ def segmentation_loss(logits: Tensor, tissues: Tensor, head: Head, settings: Los
 
 
 def soft_dice_loss(probabilities: Tensor, targets: Tensor, settings: Loss) -> Tensor:
-    summed = (0, 2, 3, 4) if settings.over_batch else (2, 3, 4)
-    overlap = (probabilities * targets).sum(summed)
-    size = (probabilities.square() if settings.squared else probabilities).sum(summed) + targets.sum(summed)
+    """`over_batch` gives batch Dice, summed over the samples of every rank. `one_ratio` gives generalised Dice."""
+    axes = (0, 2, 3, 4) if settings.over_batch else (2, 3, 4)
+    overlap = (probabilities * targets).sum(axes)
+    size = (probabilities.square() if settings.squared else probabilities).sum(axes) + targets.sum(axes)
     if settings.over_batch:
         overlap, size = distributed.all_reduce_sum(torch.stack((overlap, size)))
     weights = settings.weights or (1.0,) * probabilities.shape[1]
 
     def weighted_sum(by_channel: Tensor) -> Tensor:
-        # Python numbers, since making a tensor of them would copy to the device and wait for it.
-        return torch.stack([each * weight for each, weight in zip(by_channel.unbind(-1), weights, strict=True)]).sum(0)
+        # The weights stay Python numbers: a tensor of them would need a copy to the device, which waits for it.
+        return torch.stack([value * weight for value, weight in zip(by_channel.unbind(-1), weights, strict=True)]).sum(
+            0
+        )
 
     def dice(overlap: Tensor, size: Tensor) -> Tensor:
         return (2 * overlap + settings.smooth) / (size + settings.smooth)

@@ -1,4 +1,4 @@
-"""Optimisers, and the learning rate over a run."""
+"""Optimisers, and the learning rate schedule."""
 
 import math
 
@@ -39,12 +39,14 @@ def build_optimizer(network: nn.Module, settings: Optimizer) -> torch.optim.Opti
     )
 
 
-def rate_factor(schedule: Schedule, step: int, steps: int) -> float:
-    """The share of the full rate at `step`, counted from 0. No step has a rate of 0."""
-    rising = (step + 1) / (schedule.warmup * steps) if schedule.warmup else 1.0
+def learning_rate_factor(schedule: Schedule, step: int, steps: int) -> float:
+    """The fraction of the peak learning rate to use at `step`, counted from 0. It is never 0."""
+    warmup_factor = (step + 1) / (schedule.warmup * steps) if schedule.warmup else 1.0
     past_hold = step / steps - schedule.hold
-    fallen = past_hold / (1 - schedule.hold) if past_hold > 0 else 0.0
-    falling = (
-        (1 + math.cos(math.pi * fallen)) / 2 if schedule.decay == "cosine" else math.pow(1 - fallen, POLYNOMIAL_POWER)
+    decay_progress = past_hold / (1 - schedule.hold) if past_hold > 0 else 0.0
+    decay_factor = (
+        (1 + math.cos(math.pi * decay_progress)) / 2
+        if schedule.decay == "cosine"
+        else math.pow(1 - decay_progress, POLYNOMIAL_POWER)
     )
-    return min(rising, falling)
+    return min(warmup_factor, decay_factor)

@@ -1,4 +1,4 @@
-"""The host's share of a training sample: every random choice, and reading just the voxels they need.
+"""The CPU's part in making a training sample: every random choice, and reading only the voxels needed.
 
 Sample n depends on the seed and on n alone, so threads, restarts and devices cannot change it.
 """
@@ -35,9 +35,9 @@ class Sample:
     scaling: Tensor
     """(4, 4): a `Scaling` for each modality."""
     warp: Tensor | None
-    """(3, 3): takes the patch's coordinates to the window's, each from -1 to 1, in (x, y, z) order."""
+    """(3, 3): maps patch coordinates to window coordinates, both from -1 to 1, in (x, y, z) order."""
     flipped_axes: tuple[int, ...]
-    """Those along which the window has been flipped already."""
+    """The axes along which the window has already been flipped."""
     intensity: Tensor | None
     """(2, 4): each modality's factor, then its shift."""
     noise_sigma: float
@@ -54,11 +54,11 @@ class Sampler:
     hardware: Hardware
 
     def batches(self, steps: range) -> Iterator[list[Sample]]:
-        """Those of `steps`, read ahead."""
+        """The batch of each of `steps`, prefetched by threads."""
         return map_ahead(self.batch, steps, min(MAX_LOADER_THREADS, max(1, default_jobs() // 2)))
 
     def batch(self, step: int) -> list[Sample]:
-        """This process's share of the step's samples."""
+        """This rank's shard of the step's batch."""
         size = self.recipe.train.batch
         return [self.sample(index) for index in distributed.shard(range(step * size, (step + 1) * size))]
 
@@ -70,17 +70,17 @@ class Sampler:
         data, augment = self.recipe.data, self.recipe.augment
 
         tumour = case.tumour()
-        window = self._place(rng, case, tumour)
+        window = self._choose_patch(rng, case, tumour)
         warp = None
         if rng.random() < augment.warp.p:
             matrix = self._draw_warp(rng)
             if not np.array_equal(matrix, np.eye(3)):
-                window, warp = _widen(window, matrix)
+                window, warp = _source_window(window, matrix)
 
         spread = rng.uniform(-1, 1, (2, len(MODALITIES)))
         intensity = np.array([1 + augment.intensity.scale * spread[0], augment.intensity.shift * spread[1]])
         dropped = int(rng.integers(len(MODALITIES)))
-        # Flips cost nothing while the window is being read. A warp is mirrored with it.
+        # Flips cost nothing while the window is being read. The warp is flipped to match.
         flipped_axes = tuple(axis for axis in (-3, -2, -1) if rng.random() < augment.flip.p)
         signs = np.array([-1 if axis in flipped_axes else 1 for axis in (-1, -2, -3)])
         tissues = np.zeros(window.shape, np.uint8)
@@ -98,8 +98,8 @@ class Sampler:
             noise_seed=int(rng.integers(2**63)),
         )
 
-    def _place(self, rng: np.random.Generator, case: Prepared, tumour: Array) -> Window:
-        """A patch inside the field or, along an axis where that is shorter, around it."""
+    def _choose_patch(self, rng: np.random.Generator, case: Prepared, tumour: Array) -> Window:
+        """A random patch inside `data.field`. Along an axis where the field is too short, the patch contains it."""
         data = self.recipe.data
         field = case.summary.field(data.field)
         extent = np.array(data.patch) * data.stride
@@ -127,8 +127,8 @@ def _rotation(axis: int, angle: float) -> Array:
     return matrix
 
 
-def _widen(patch: Window, matrix: Array) -> tuple[Window, Array]:
-    """The window that a patch warped about its centre draws on, and the warp in that window's terms."""
+def _source_window(patch: Window, matrix: Array) -> tuple[Window, Array]:
+    """The larger window needed to warp `patch` about its centre, and the warp in that window's coordinates."""
     sides = np.array(patch.shape)
     margin = np.ceil((np.abs(matrix) @ sides - sides) / 2).astype(int) + 1
     shape = sides + 2 * margin

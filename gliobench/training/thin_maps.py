@@ -1,6 +1,6 @@
-"""A way around a fault in torch's 16-bit convolutions on CPUs.
+"""A workaround for a bug in torch's 16-bit convolutions on CPUs.
 
-When a map is thinner along some axis than the kernel, as at the bottom of a deep network on a small patch, the
+When a feature map is thinner than the kernel along some axis, as deep in a network on a small patch, the
 weight gradient reads outside its memory: it is wrong, differs from run to run, or never returns (seen with
 torch 2.13 on AVX-512). The forward pass is right. Such maps are tiny, so float32 costs nothing.
 """

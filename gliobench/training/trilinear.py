@@ -1,4 +1,4 @@
-"""A linear map of a window about its centre, for scans and labels in one loop."""
+"""Rotating and zooming a window about its centre on a CPU: trilinear for scans, nearest neighbour for labels."""
 
 import numba
 import numpy as np
@@ -19,12 +19,13 @@ def resample(window: Array, labels: Array, matrix: Array, scans: Array, nearest:
         for j in range(nearest.shape[1]):
             for i in range(nearest.shape[2]):
                 offset = k - (nearest.shape[0] - 1) / 2, j - (nearest.shape[1] - 1) / 2, i - (nearest.shape[2] - 1) / 2
-                z, dz = _place(matrix, 0, offset, labels.shape[0])
-                y, dy = _place(matrix, 1, offset, rows)
-                x, dx = _place(matrix, 2, offset, columns)
+                z, dz = _locate(matrix, 0, offset, labels.shape[0])
+                y, dy = _locate(matrix, 1, offset, rows)
+                x, dx = _locate(matrix, 2, offset, columns)
                 nearest[k, j, i] = tissues[((z + (dz > 0.5)) * rows + y + (dy > 0.5)) * columns + x + (dx > 0.5)]
                 for channel in range(_CHANNELS):
-                    at = np.uint64(((z * rows + y) * columns + x) * _CHANNELS + channel)  # unsigned: no wrapping test
+                    # Unsigned, so that numba skips its check for negative indices.
+                    at = np.uint64(((z * rows + y) * columns + x) * _CHANNELS + channel)
                     near = _lerp(
                         _lerp(values[at], values[at + right], dx),
                         _lerp(values[at + down], values[at + down + right], dx),
@@ -40,13 +41,13 @@ def resample(window: Array, labels: Array, matrix: Array, scans: Array, nearest:
 
 
 @numba.njit(inline="always")
-def _place(matrix: Array, axis: int, offset: tuple[float, float, float], side: int) -> tuple[int, np.float32]:
-    """The voxel below, which always has one above it, and how far it is from there."""
-    place = matrix[axis, 0] * offset[0] + matrix[axis, 1] * offset[1] + (side - 1) / 2 + matrix[axis, 2] * offset[2]
-    below = max(0, min(int(place), side - 2))
-    return below, np.float32(place - below)
+def _locate(matrix: Array, axis: int, offset: tuple[float, float, float], side: int) -> tuple[int, np.float32]:
+    """The lower of the two voxels to interpolate between along `axis`, and the distance from it."""
+    position = matrix[axis, 0] * offset[0] + matrix[axis, 1] * offset[1] + (side - 1) / 2 + matrix[axis, 2] * offset[2]
+    below = max(0, min(int(position), side - 2))
+    return below, np.float32(position - below)
 
 
 @numba.njit(inline="always")
-def _lerp(start: np.float32, end: np.float32, share: np.float32) -> np.float32:
-    return start + (end - start) * share
+def _lerp(start: np.float32, end: np.float32, fraction: np.float32) -> np.float32:
+    return start + (end - start) * fraction

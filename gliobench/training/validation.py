@@ -1,4 +1,4 @@
-"""Scoring the `val` part while training goes on."""
+"""Scoring the validation cases during training."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -20,8 +20,8 @@ def validation_dice(predictor: Predictor, cases: Sequence[Prepared], convention:
         true = np.array(convention.tissues, np.uint8)[case.tumour()]
         everywhere, over_tumour = predicted[predicted != 0], predicted[case.summary.tumour.slices]
         for tissues in REGIONS.values():
-            wanted = np.isin(true, tissues)
-            tp = np.count_nonzero(np.isin(over_tumour, tissues) & wanted)
-            fp, fn = np.count_nonzero(np.isin(everywhere, tissues)) - tp, np.count_nonzero(wanted) - tp
+            in_region = np.isin(true, tissues)
+            tp = np.count_nonzero(np.isin(over_tumour, tissues) & in_region)
+            fp, fn = np.count_nonzero(np.isin(everywhere, tissues)) - tp, np.count_nonzero(in_region) - tp
             scores.append(dice(int(tp), int(fp), int(fn)))
-    return fmean(score for part in distributed.all_gather(scores) for score in part)
+    return fmean(score for rank_scores in distributed.all_gather(scores) for score in rank_scores)

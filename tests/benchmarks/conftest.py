@@ -93,7 +93,7 @@ def race(benchmark, device):
 
 @pytest.fixture
 def floor(race, hardware):
-    """Times so many multiply-accumulates at the rate of one large matrix product."""
+    """A lower bound: the time that `macs` multiply-accumulates take at the speed of one large matrix product."""
     side = 8192 if hardware.device.type == "cuda" else 2048
     ones = torch.ones(side, side, dtype=getattr(torch, hardware.precision), device=hardware.device)
 
@@ -130,8 +130,8 @@ def pytest_terminal_summary(terminalreporter, config):
     lines = [
         f"{Hardware(device, 'float32').describe()}, {fastest_precision(device)}, torch {torch.__version__}",
         f"{'Real scans' if REAL.is_dir() else 'Generated scans'}. "
-        + ", ".join(f"{len(each)} {kind}" for kind, each in outcomes.items()),
-        *(f"{kind}: {each.nodeid}" for kind in ("failed", "error") for each in outcomes[kind]),
+        + ", ".join(f"{len(reports)} {kind}" for kind, reports in outcomes.items()),
+        *(f"{kind}: {report.nodeid}" for kind in ("failed", "error") for report in outcomes[kind]),
         *figures(),
     ]
     terminalreporter.write_line("\n".join(lines))

@@ -35,10 +35,10 @@ def without_metadata():
 
 
 def monai_loading(keys=BOTH, crop=True):
-    """All that MONAI caches. Cropping comes first, which spares it the background."""
+    """The transforms that MONAI caches. Cropping comes first, so the background is not normalised."""
     return [
         T.LoadImaged(keys, ensure_channel_first=True),
-        *[T.CropForegroundd(keys, "image", allow_smaller=True)] * crop,
+        *([T.CropForegroundd(keys, "image", allow_smaller=True)] if crop else []),
         T.NormalizeIntensityd("image", nonzero=True, channel_wise=True),
     ]
 
@@ -50,7 +50,7 @@ def monai_patches(folder, patch, degrees=0, device=None):
         T.SpatialPadd(BOTH, patch),
         T.EnsureTyped(BOTH, dtype=[torch.float32, torch.uint8], device=device, track_meta=False),
     ]
-    turn = T.RandAffined(
+    rotation = T.RandAffined(
         BOTH,
         patch,
         1,
@@ -62,7 +62,7 @@ def monai_patches(folder, patch, degrees=0, device=None):
     )
     drawn = [
         T.RandSpatialCropd(BOTH, patch),
-        *[turn] * bool(degrees),
+        *([rotation] if degrees else []),
         *(T.RandFlipd(BOTH, 0.5, axis) for axis in range(3)),
         T.RandScaleIntensityd("image", 0.1, prob=1),
         T.RandShiftIntensityd("image", 0.1, prob=1),
@@ -104,9 +104,9 @@ def nnunet_patches(out, patch, degrees=0):
     from nnunetv2.training.dataloading.nnunet_dataset import nnUNetDatasetBlosc2
 
     angle = float(np.radians(degrees))
-    turn = SpatialTransform(patch, 0, False, p_rotation=1, rotation=(-angle, angle), bg_style_seg_sampling=False)
+    rotation = SpatialTransform(patch, 0, False, p_rotation=1, rotation=(-angle, angle), bg_style_seg_sampling=False)
     steps = [
-        *[turn] * bool(degrees),
+        *([rotation] if degrees else []),
         MirrorTransform((0, 1, 2)),
         MultiplicativeBrightnessTransform((0.9, 1.1), False, 1),
     ]

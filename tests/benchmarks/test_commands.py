@@ -1,4 +1,4 @@
-"""How long the verbs that need no torch keep a person waiting."""
+"""How long the commands that need no torch keep a person waiting."""
 
 import shutil
 import subprocess
@@ -16,11 +16,12 @@ from tests.support import ROOT, run_command
 GROUP = "A whole command"
 
 
-@pytest.mark.parametrize("verb", ["--help", "list", "leaderboard", "score"])
-def test_start_up(race, scans, verb):
+@pytest.mark.parametrize("command", ["--help", "list", "leaderboard", "score"])
+def test_start_up(race, scans, command):
     shutil.copytree(ROOT / "leaderboard", "leaderboard")
     one_map = min(scans.glob("*/*_seg.nii.gz"))
-    assert race(GROUP, f"gliobench {verb}", lambda: run_command(verb, *[one_map] * 2 * (verb == "score")), 1, rounds=5)
+    arguments = [one_map, one_map] if command == "score" else []
+    assert race(GROUP, f"gliobench {command}", lambda: run_command(command, *arguments), 1, rounds=5)
 
 
 @pytest.mark.parametrize(("contender", "module"), [("importing MONAI", "monai"), ("floor: importing NumPy", "numpy")])

@@ -24,9 +24,9 @@ from tests.benchmarks import peers
 from tests.plain import plainly
 from tests.support import link_case, load, needs_real_data, run_command
 
-# What the peer does not do is off on our side too. Flips would multiply both times by eight.
+# What the peer does not do is off on our side too. Test-time augmentation would slow both eightfold.
 ALIKE = {"data.normalise": "zscore", "infer.flips": False, "post.min_enhancing": 0, "post.min_lesion_share": 0}
-TILED = {"infer.tiled": True}
+SLIDING_WINDOW = {"infer.tiled": True}
 
 
 def by_monai(predictor, folder, out):
@@ -63,9 +63,9 @@ def by_monai(predictor, folder, out):
 def by_gliobench(ensemble, cohort, out):
     def predict():
         shutil.rmtree("fresh", ignore_errors=True)
-        cases = prepare_cases([each.case for each in cohort.cases.values()], Path("fresh"))
-        wanted = [(each, Path(out, f"{each.case.id}.nii.gz")) for each in cases]
-        write_predictions(ensemble, wanted, CONVENTIONS["brats"])
+        cases = prepare_cases([prepared.case for prepared in cohort.cases.values()], Path("fresh"))
+        targets = [(prepared, Path(out, f"{prepared.case.id}.nii.gz")) for prepared in cases]
+        write_predictions(ensemble, targets, CONVENTIONS["brats"])
 
     return predict
 
@@ -79,19 +79,23 @@ def maps(tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "contender"),
     [
-        *((model, each) for model in ("scenet", "deepglioseg", "dynunet") for each in ("MONAI, autocast", "gliobench")),
+        *(
+            (model, contender)
+            for model in ("scenet", "deepglioseg", "dynunet")
+            for contender in ("MONAI, autocast", "gliobench")
+        ),
         ("scenet", "gliobench, in one pass"),
     ],
 )
 def test_predicting(race, scans, device, maps, model, contender):
-    """Untrained weights at full size. `gliobench` takes the same tiles as the peer, and must give the same labels."""
+    """Untrained weights at full size. `gliobench` uses the same windows as the peer, and must give the same labels."""
     on_gpu = device.type == "cuda"
     for source in sorted(scans.iterdir())[: 4 if on_gpu else 1]:
         link_case(source, Path("data"), source.name)
     cohort, out = gliobench.prepare("custom"), maps / model / contender
     out.parent.mkdir(exist_ok=True)
     save_weights(Experiment.of(model, "custom", None, None, seed=0).network(), Path("net.safetensors"))
-    ensemble = Ensemble("net.safetensors", device, ALIKE | ({} if "one pass" in contender else TILED), model)
+    ensemble = Ensemble("net.safetensors", device, ALIKE | ({} if "one pass" in contender else SLIDING_WINDOW), model)
     ours = contender.startswith("gliobench")
     work = by_gliobench(ensemble, cohort, out) if ours else by_monai(next(iter(ensemble)), Path("data"), out)
     rounds = 2 if on_gpu or model != "scenet" else 1
@@ -105,7 +109,10 @@ def test_predicting(race, scans, device, maps, model, contender):
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet"])
 def test_floor(floor, model, prepared):
-    recipe, first = MODELS[model].with_recipe(settings=ALIKE | TILED).recipe, next(iter(prepared.cases.values()))
+    recipe, first = (
+        MODELS[model].with_recipe(settings=ALIKE | SLIDING_WINDOW).recipe,
+        next(iter(prepared.cases.values())),
+    )
     sides = first.summary.field(recipe.infer.field).shape
     floor(f"Predicting a case with {model}", count(MODELS[model], recipe, sides, recipe.infer).macs)
 
@@ -142,7 +149,13 @@ def test_one_pass_with_trained_weights(race, trained, device, contender):
         assert means[0] > 0.5
         return "Dice {:.3f} (WT {:.3f}, TC {:.3f}, ET {:.3f})".format(fmean(means), *means)
 
-    race("Predicting in one pass, not by tiles, with trained weights", contender, work, len(cohort.cases), note=dice)
+    race(
+        "Predicting in one pass, not by sliding window, with trained weights",
+        contender,
+        work,
+        len(cohort.cases),
+        note=dice,
+    )
 
 
 @needs_real_data

@@ -57,14 +57,17 @@ def test_monai(prepare, scans, prepared):
 
 def test_gliobench(prepare, scans):
     cohort = prepare("gliobench", lambda: gliobench.prepare("custom", data=scans, cache=CACHE), rounds=5)
-    assert max(each.path.stat().st_size for each in cohort.cases.values()) <= 15e6
+    assert max(case.path.stat().st_size for case in cohort.cases.values()) <= 15e6
 
 
 @pytest.mark.usefixtures("one_core")
 def test_floor(race, scans):
     packed = [path.read_bytes() for path in scans.glob("*/*.gz")]
     sizes = race(
-        GROUP, "floor: unpacking", lambda: [len(deflate.gzip_decompress(each)) for each in packed], len(packed) / 5
+        GROUP,
+        "floor: unpacking",
+        lambda: [len(deflate.gzip_decompress(content)) for content in packed],
+        len(packed) / 5,
     )
     assert min(sizes) > 240 * 240 * 155
 
@@ -78,7 +81,7 @@ def test_the_command(race, scans, count, jobs):
     printed = race(
         "Preparing a case, by the command",
         f"gliobench, {count} cases, {'one core' if jobs else 'all cores'}",
-        lambda: run_command("prepare", "custom", *["--jobs=1"] * bool(jobs)),
+        lambda: run_command("prepare", "custom", *(["--jobs=1"] if jobs else [])),
         count,
         rounds=1,
     )

@@ -25,7 +25,7 @@ def draw(race, degrees, one_core):
                 drawn = patch(index)
             return drawn
 
-        return race(f"A patch{', rotated' * bool(degrees)}, on one core", contender, work, PATCHES)
+        return race(f"A patch{', rotated' if degrees else ''}, on one core", contender, work, PATCHES)
 
     return draw
 

@@ -83,7 +83,10 @@ def test_floor(race, pairs):
     group = f"Scoring a case of {pairs}, on one core"
     assert all(
         race(
-            group, "floor: unpacking", lambda: [len(deflate.gzip_decompress(each)) for each in packed], len(packed) / 2
+            group,
+            "floor: unpacking",
+            lambda: [len(deflate.gzip_decompress(content)) for content in packed],
+            len(packed) / 2,
         )
     )
 
@@ -97,7 +100,7 @@ def test_the_command_on_hundreds(race, jobs):
     printed = race(
         "Scoring a case among 800, by the command",
         f"gliobench, {'one core' if jobs else 'all cores'}",
-        lambda: run_command("score", "predictions", "truth", *["--jobs=1"] * bool(jobs)),
+        lambda: run_command("score", "predictions", "truth", *(["--jobs=1"] if jobs else [])),
         800,
         rounds=2,
     )

@@ -1,4 +1,4 @@
-"""Samples learned from, data included, by each model's default recipe. The peer is MONAI's loop over the plain network.
+"""Training time per sample, loading included, by each default recipe. The peer is MONAI's loop on the plain network.
 
 A CPU takes patches of 64³: at 128³ the peer would need eight times the memory for its maps, more than 24 GiB.
 """
@@ -34,7 +34,7 @@ def regions(labels):
 def weighted_dice(logits, labels):
     targets = F.one_hot(labels[:, 0].long().clamp(max=3), 4).movedim(-1, 1)
     probabilities, weights = logits.softmax(1), logits.new_tensor([0.1, 2, 1, 2])
-    overlap, size = (each.sum((0, 2, 3, 4)) @ weights for each in (probabilities * targets, probabilities + targets))
+    overlap, size = (maps.sum((0, 2, 3, 4)) @ weights for maps in (probabilities * targets, probabilities + targets))
     return 1 - (2 * overlap + 1e-5) / (size + 1e-5)
 
 
@@ -118,11 +118,11 @@ def test_monai(train, model, mixed, scans, hardware):
         train(f"MONAI, {'autocast' if mixed else 'float32'}", recipe, step)
 
 
-@pytest.mark.parametrize("way", ["", "recompute", "compile"])
-def test_gliobench(train, model, way, prepared, hardware):
-    if way == "compile" and (hardware.device.type, model) not in [("cuda", "scenet"), ("cuda", "deepglioseg")]:
+@pytest.mark.parametrize("option", ["", "recompute", "compile"])
+def test_gliobench(train, model, option, prepared, hardware):
+    if option == "compile" and (hardware.device.type, model) not in [("cuda", "scenet"), ("cuda", "deepglioseg")]:
         pytest.skip("compiling takes minutes, and is for the papers' networks on a GPU")
-    chosen = experiment(model, hardware.device, {f"train.{way}": True} if way else {})
+    chosen = experiment(model, hardware.device, {f"train.{option}": True} if option else {})
     recipe = chosen.method.recipe
     learner = Learner(chosen.network(), recipe, hardware)
     batches = Sampler(list(prepared.cases.values()), prepared.convention, recipe, 0, hardware).batches(range(100))
@@ -139,13 +139,15 @@ def test_gliobench(train, model, way, prepared, hardware):
         return f"{sum(waited for _, waited in timed) / (time.perf_counter() - timed[0][0]):.1%} waiting for data"
 
     with reusing_memory():  # as `Trainer` does
-        train(f"gliobench{f', train.{way}' * bool(way)}", recipe, step, waiting)
+        train(f"gliobench, train.{option}" if option else "gliobench", recipe, step, waiting)
 
 
 def test_floor(floor, model, device):
     chosen = experiment(model, device)
     recipe = chosen.method.recipe
-    floor(group_of(model, recipe), 3 * count(chosen.model, recipe, recipe.data.patch).macs)  # backward is twice forward
+    floor(
+        group_of(model, recipe), 3 * count(chosen.method.model, recipe, recipe.data.patch).macs
+    )  # backward is twice forward
 
 
 def test_both_sides_have_the_same_loss(model, prepared, device):

@@ -13,7 +13,7 @@ from gliobench.data.boxes import Window
 from gliobench.inference.normalisation import normalise
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.segmenter import Predictor, segment
-from gliobench.inference.sliding_window import mirrored, one_pass, tile_starts, tiled
+from gliobench.inference.sliding_window import one_pass, sliding_window, window_starts, with_test_time_augmentation
 from gliobench.models.registry import find_model
 from gliobench.runtime.device import Hardware
 from tests.support import load
@@ -46,17 +46,17 @@ def normalised(case):
 
 
 @pytest.mark.parametrize("shape", [(3, 30, 17), (16, 16, 16), (33, 9, 40)])
-def test_every_way_of_covering_a_volume_puts_each_voxel_back(shape):
+def test_one_pass_and_sliding_window_put_each_voxel_back(shape):
     scans = torch.randn(1, 4, *shape)
-    for forward in (torch.sigmoid, mirrored(torch.sigmoid)):
+    for forward in (torch.sigmoid, with_test_time_augmentation(torch.sigmoid)):
         torch.testing.assert_close(one_pass(forward, scans, 8), scans.sigmoid())
-        torch.testing.assert_close(tiled(forward, scans, (8, 16, 12), 0.5), scans.sigmoid())
+        torch.testing.assert_close(sliding_window(forward, scans, (8, 16, 12), 0.5), scans.sigmoid())
 
 
-def test_tiles_by_hand():
-    assert tile_starts(240, 128, 0) == [0, 112]
-    assert tile_starts(240, 128, 0.5) == [0, 56, 112]
-    assert tile_starts(128, 128, 0.5) == [0]
+def test_sliding_window_starts_by_hand():
+    assert window_starts(240, 128, 0) == [0, 112]
+    assert window_starts(240, 128, 0.5) == [0, 56, 112]
+    assert window_starts(128, 128, 0.5) == [0]
 
 
 def test_deepgliosegs_eight_blocks_lie_where_the_paper_puts_them():
@@ -67,18 +67,18 @@ def test_deepgliosegs_eight_blocks_lie_where_the_paper_puts_them():
         return block
 
     volume = torch.arange(155 * 240 * 240.0).view(1, 1, 155, 240, 240)  # each voxel holds its own position
-    covered = tiled(note_corner, volume, recipe.data.patch, recipe.infer.overlap)
+    stitched = sliding_window(note_corner, volume, recipe.data.patch, recipe.infer.overlap)
     assert corners == [(z, y, x) for z in (0, 27) for y in (0, 112) for x in (0, 112)]
-    torch.testing.assert_close(covered, volume, rtol=1e-6, atol=0)
+    torch.testing.assert_close(stitched, volume, rtol=1e-6, atol=0)
 
 
-def test_mirroring_averages_all_eight_views():
+def test_test_time_augmentation_averages_all_eight_views():
     def mark_a_corner(scans):
         marked = torch.zeros_like(scans)
         marked[..., 0, 0, 0] = 1
         return marked
 
-    assert mirrored(mark_a_corner)(torch.zeros(1, 1, 2, 2, 2)).flatten().tolist() == [1 / 8] * 8
+    assert with_test_time_augmentation(mark_a_corner)(torch.zeros(1, 1, 2, 2, 2)).flatten().tolist() == [1 / 8] * 8
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Registering a model is what tests it."""
+"""Tests that run on every registered model, so a new model is covered as soon as it is registered."""
 
 from pathlib import Path
 
@@ -85,7 +85,9 @@ def test_every_model_has_counts_to_meet():
     assert MODELS.keys() <= {*EXACT, *REFERENCE, "unet3d"}
 
 
-@pytest.mark.parametrize(("name", "recipe"), [(name, each) for name in MODELS for each in MODELS[name].recipe_tables()])
+@pytest.mark.parametrize(
+    ("name", "recipe"), [(name, recipe) for name in MODELS for recipe in MODELS[name].recipe_tables()]
+)
 def test_every_recipe_fits_its_model(name, recipe):
     model = MODELS[name]
     chosen = model.with_recipe(recipe).recipe
@@ -107,7 +109,7 @@ def test_the_contract(name):
     logits = network(scans)
     assert logits.shape == (2, len(head_of(network).channels), *recipe.data.patch)
     (logits * torch.randn_like(logits)).mean().backward()
-    trained = {key: each.grad for key, each in network.named_parameters() if each.requires_grad}
+    trained = {key: parameter.grad for key, parameter in network.named_parameters() if parameter.requires_grad}
     assert [key for key, gradient in trained.items() if gradient is None or not gradient.isfinite().all()] == []
 
     with torch.no_grad():
@@ -125,19 +127,19 @@ def test_the_contract(name):
 def test_fvcores_modules_add_up_to_our_total(name, monkeypatch):
     monkeypatch.setattr("gliobench.inference.profiling.TIMING_SECONDS", 0)
     cost = gliobench.profile(name, recipe="toy", device="cpu")
-    assert sum(each.macs for each in cost.modules) == pytest.approx(cost.macs_per_patch, rel=1e-3)
-    assert sum(each.params for each in cost.modules) == cost.params
+    assert sum(module.macs for module in cost.modules) == pytest.approx(cost.macs_per_patch, rel=1e-3)
+    assert sum(module.params for module in cost.modules) == cost.params
     assert cost.measured.latency_ms > 0
 
 
-def test_a_case_costs_what_its_tiles_and_flips_do():
+def test_a_case_costs_one_pass_per_window_and_flip():
     cost = gliobench.profile("deepglioseg", counts_only=True)
     assert (cost.passes_per_case, cost.macs_per_case) == (64, 64 * cost.macs)
 
 
 def test_published_costs_stand_beside_our_count_of_the_same_configuration():
     published = gliobench.profile("scenet", recipe="toy", counts_only=True).published
-    assert [each.params for each in published] == [228_368_000, 114_840_000, 125_446_000]
-    assert [round(each.our_macs / 1e9, 3) for each in published] == [2762.302, 1409.538, 1535.921]
+    assert [figure.params for figure in published] == [228_368_000, 114_840_000, 125_446_000]
+    assert [round(figure.our_macs / 1e9, 3) for figure in published] == [2762.302, 1409.538, 1535.921]
     small = gliobench.profile("mednext", counts_only=True).published[0]
     assert (small.params, small.our_params) == (5_600_000, 5_551_043)

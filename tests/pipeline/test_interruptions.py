@@ -104,7 +104,9 @@ def unbroken(tmp_path_factory, phantoms):
     return finish(tmp_path_factory.mktemp("unbroken"), phantoms)[0]
 
 
-@pytest.mark.parametrize("seed", [pytest.param(n, marks=[] if n in (2, 5) else pytest.mark.slow) for n in range(20)])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[] if seed in (2, 5) else pytest.mark.slow) for seed in range(20)]
+)
 def test_sigkill_at_any_moment(tmp_path, phantoms, unbroken, seed):
     rng = random.Random(seed)
     stage = list(STAGES)[seed % len(STAGES)]
@@ -117,7 +119,7 @@ def test_sigkill_at_any_moment(tmp_path, phantoms, unbroken, seed):
 @pytest.mark.parametrize(
     ("number", "code"), [(signal.SIGTERM, -signal.SIGTERM), pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow)]
 )
-def test_a_polite_signal_loses_no_step(tmp_path, phantoms, unbroken, number, code):
+def test_sigterm_or_sigint_loses_no_step(tmp_path, phantoms, unbroken, number, code):
     process = start(tmp_path, phantoms, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     _, errors = interrupt(process, "step", 6, 0, number)
     assert process.returncode == code

@@ -33,12 +33,12 @@ def test_the_default_recipe_takes_a_step_at_full_size(model):
     network = build(model, recipe)
     if recipe.train.pretrained:
         pretrained.start_from(network, pretrained.fetch(recipe.train.pretrained))
-    before = torch.cat([each.detach().flatten() for each in network.parameters()])
+    before = torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
     learner = Learner(network, recipe, hardware)
     batch = Sampler(list(cohort.cases.values()), cohort.convention, recipe, 0, hardware).batch(0)
     assert learner.step(batch, recipe.optimizer.lr).isfinite()
     assert learner.is_finite()
-    assert not torch.equal(before, torch.cat([each.flatten().cpu() for each in network.parameters()]))
+    assert not torch.equal(before, torch.cat([parameter.flatten().cpu() for parameter in network.parameters()]))
 
 
 def test_the_paper_recipe_steps_and_predicts_at_full_size_within_24_gib():

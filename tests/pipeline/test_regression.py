@@ -59,5 +59,5 @@ def test_every_model_learns_the_toy_task(phantoms, model):
 
 def test_an_untrained_network_fails_the_floor(phantoms, monkeypatch):
     real = Learner.step
-    monkeypatch.setattr(Learner, "step", lambda learner, samples, rate: real(learner, samples, 0.0))
+    monkeypatch.setattr(Learner, "step", lambda learner, samples, learning_rate: real(learner, samples, 0.0))
     assert gliobench.run("scenet", "toy", data=phantoms, settings={"train.steps": 1}).result.mean_dice < DICE_FLOOR / 2

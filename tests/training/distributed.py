@@ -1,4 +1,4 @@
-"""Takes steps of each setting in the file `sys.argv[1]`, alone or under torchrun, and saves what came of them."""
+"""Trains each run in the JSON file `sys.argv[1]`, alone or under torchrun, and saves its losses and weight updates."""
 
 import json
 import sys
@@ -28,15 +28,15 @@ def learn(model, settings, steps, dtype, cohort, device):
         sum(distributed.all_gather(learner.step(sampler.batch(step), 0.1).item())) / distributed.world_size()
         for step in range(steps)
     ]
-    moves = [(value - before[name]).flatten().cpu() for name, value in learner.network.state_dict().items()]
-    return {"losses": losses, "moves": torch.cat(moves)}
+    updates = [(value - before[name]).flatten().cpu() for name, value in learner.network.state_dict().items()]
+    return {"losses": losses, "updates": torch.cat(updates)}
 
 
 if __name__ == "__main__":
-    wishes = json.loads(Path(sys.argv[1]).read_text())
-    device = pick_device(wishes["device"])
+    request = json.loads(Path(sys.argv[1]).read_text())
+    device = pick_device(request["device"])
     torch.backends.cudnn.allow_tf32 = False
     with distributed.process_group(device):
-        cohort = distributed.rank_zero_first(lambda: gliobench.prepare("toy", data=wishes["data"]))
-        outcomes = {name: learn(*each, cohort, device) for name, each in wishes["runs"].items()}
+        cohort = distributed.rank_zero_first(lambda: gliobench.prepare("toy", data=request["data"]))
+        outcomes = {name: learn(*arguments, cohort, device) for name, arguments in request["runs"].items()}
         torch.save(outcomes, f"rank{distributed.rank()}.pt")

@@ -26,7 +26,7 @@ class OneDevice(TorchDispatchMode):
     """Refuses what CUDA refuses, which not every meta kernel does: operands on two devices."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        devices = {each.device for each in tree_leaves((args, kwargs)) if torch.is_tensor(each) and each.ndim}
+        devices = {leaf.device for leaf in tree_leaves((args, kwargs)) if torch.is_tensor(leaf) and leaf.ndim}
         assert len(devices) <= 1, f"{operation} mixes {devices}"
         return operation(*args, **(kwargs or {}))
 
@@ -53,7 +53,7 @@ def test_deepgliosegs_loss_stays_on_the_device(toy):
     assert learn_on_meta(toy, build(model, recipe), recipe, steps=1)[0].is_meta
 
 
-def test_ranger_tiles_and_flips_stay_on_the_device(toy):
+def test_ranger_sliding_window_and_test_time_augmentation_stay_on_the_device(toy):
     model = find_model("unet3d")
     settings = {"optimizer.name": "ranger", "model.levels": 2, "infer.tiled": True, "infer.flips": True}
     recipe = model.with_recipe("toy", EVERYTHING_ON | settings).recipe

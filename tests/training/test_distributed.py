@@ -27,8 +27,8 @@ SCENETS_LOSS = {"loss.cross_entropy": 0, "loss.squared": True}
 DEEPGLIOSEGS_LOSS = {"loss.cross_entropy": 0, "loss.one_ratio": True, "loss.over_batch": True, "loss.smooth": 1e-5}
 MATCHED = {
     "Dice by sample": ("scenet", SMALL | SCENETS_LOSS, 3, "float32"),
-    "Dice over the batch": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"loss.weights": [1, 2, 2]}, 3, "float32"),
-    "in pieces": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"train.pieces": 2}, 3, "float32"),
+    "batch Dice": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"loss.weights": [1, 2, 2]}, 3, "float32"),
+    "gradient accumulation": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"train.pieces": 2}, 3, "float32"),
     # In float32, one process's own gradient of this network is several percent off.
     "batch norm": ("deepglioseg", SMALL | DEEPGLIOSEGS_LOSS | {"model.head": "labels"}, 1, "float64"),
 }
@@ -45,9 +45,9 @@ def device(request):
 @pytest.fixture(scope="module")
 def by_rank(device, phantoms, tmp_path_factory):
     folder = tmp_path_factory.mktemp("torchrun")
-    wishes = {"device": device, "data": str(phantoms), "runs": MATCHED | STEPPED}
-    (folder / "wishes.json").write_text(json.dumps(wishes))
-    command = [*TORCHRUN, *ON_THIS_MACHINE, distributed.__file__, "wishes.json"]
+    request = {"device": device, "data": str(phantoms), "runs": MATCHED | STEPPED}
+    (folder / "request.json").write_text(json.dumps(request))
+    command = [*TORCHRUN, *ON_THIS_MACHINE, distributed.__file__, "request.json"]
     subprocess.run(command, cwd=folder, env=os.environ | LOOPBACK, check=True)
     return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
 
@@ -55,14 +55,14 @@ def by_rank(device, phantoms, tmp_path_factory):
 @pytest.mark.parametrize("name", MATCHED)
 def test_two_processes_match_one(by_rank, device, toy, name, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    alone, shared = distributed.learn(*MATCHED[name], toy, torch.device(device)), by_rank[0][name]
-    assert shared["losses"] == pytest.approx(alone["losses"], rel=1e-5)
-    assert (shared["moves"] - alone["moves"]).norm() < 1e-4 * alone["moves"].norm()
+    alone, parallel = distributed.learn(*MATCHED[name], toy, torch.device(device)), by_rank[0][name]
+    assert parallel["losses"] == pytest.approx(alone["losses"], rel=1e-5)
+    assert (parallel["updates"] - alone["updates"]).norm() < 1e-4 * alone["updates"].norm()
 
 
 @pytest.mark.parametrize("name", STEPPED)
 def test_every_model_takes_steps_and_the_copies_agree(by_rank, name):
-    first, second = (each[name]["moves"] for each in by_rank)
+    first, second = (outcomes[name]["updates"] for outcomes in by_rank)
     assert 0 < first.norm() < torch.inf
     assert torch.equal(first, second)
 
@@ -73,7 +73,7 @@ def test_a_batch_that_cannot_be_divided_is_refused():
 
 
 @pytest.mark.slow
-def test_a_killed_team_resumes_to_the_same_bits(cohort):
+def test_a_killed_distributed_run_resumes_to_the_same_bits(cohort):
     def start(out):
         settings = [f"--set={key}={value}" for key, value in (BRIEF | {"train.steps": 80}).items()]
         run = ["run", "scenet", "custom", "--recipe=toy", "--device=cpu", f"--data={cohort}", f"--out={out}"]

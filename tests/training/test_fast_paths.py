@@ -1,5 +1,7 @@
 """Every way of going faster or saving memory, against the plain way."""
 
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -9,6 +11,7 @@ from gliobench import InputError
 from gliobench.models.registry import MODELS
 from gliobench.pipeline import planned_run
 from gliobench.pipeline.experiment import Experiment
+from gliobench.results.folder import RunFolder
 from gliobench.runtime.device import Hardware
 from gliobench.training import compilation
 from gliobench.training.learner import Learner
@@ -23,8 +26,8 @@ def gradients(network, scans):
     torch.manual_seed(0)
     logits = network(scans)
     logits.sin().sum().backward()
-    flat = [each.grad.flatten() for each in network.parameters() if each.grad is not None]
-    return logits.detach(), torch.cat(flat), torch.cat([each.flatten() for each in network.state_dict().values()])
+    flat = [parameter.grad.flatten() for parameter in network.parameters() if parameter.grad is not None]
+    return logits.detach(), torch.cat(flat), torch.cat([tensor.flatten() for tensor in network.state_dict().values()])
 
 
 @pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet", "mednext", "attention-unet"])
@@ -41,7 +44,9 @@ def test_a_network_in_its_fast_layout_is_the_plain_one(model):
 def test_norms_keep_the_layout_both_ways(norm):
     x = torch.randn(2, 4, 5, 6, 7).contiguous(memory_format=torch.channels_last_3d).requires_grad_()
     y = CPU.place(norm)(x)
-    assert all(each.is_contiguous(memory_format=torch.channels_last_3d) for each in (y, *torch.autograd.grad(y, x, y)))
+    assert all(
+        tensor.is_contiguous(memory_format=torch.channels_last_3d) for tensor in (y, *torch.autograd.grad(y, x, y))
+    )
 
 
 def learn(toy, model, settings):
@@ -58,13 +63,13 @@ def learn(toy, model, settings):
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         loss = learner.step(samples, 0.1).item()
-    return loss, torch.cat([each.flatten() for each in learner.network.state_dict().values()]), sum(kept.values())
+    return loss, torch.cat([tensor.flatten() for tensor in learner.network.state_dict().values()]), sum(kept.values())
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_recomputing_keeps_less_and_changes_nothing(toy, model):
+def test_activation_checkpointing_keeps_less_and_changes_nothing(toy, model):
     dropout = {"model.dropout": 0.2} if model == "deepglioseg" else {}
-    plain, recomputed = (learn(toy, model, dropout | {"train.recompute": each}) for each in (False, True))
+    plain, recomputed = (learn(toy, model, dropout | {"train.recompute": enabled}) for enabled in (False, True))
     assert recomputed[0] == plain[0]
     torch.testing.assert_close(recomputed[1], plain[1], atol=1e-6, rtol=0)
     assert recomputed[2] < 0.7 * plain[2]
@@ -80,9 +85,11 @@ def test_recomputing_keeps_less_and_changes_nothing(toy, model):
 )
 def test_a_compiled_step_is_one_graph_and_the_plain_step(toy, monkeypatch, model, backend, settings):
     real, graphs = torch.compile, torch._dynamo.utils.counters["stats"]
-    monkeypatch.setattr(torch, "compile", lambda *each, **more: real(*each, **more, backend=backend, fullgraph=True))
+    monkeypatch.setattr(
+        torch, "compile", lambda *arguments, **options: real(*arguments, **options, backend=backend, fullgraph=True)
+    )
     before = graphs["unique_graphs"]
-    plain, compiled = (learn(toy, model, settings | {"train.compile": each}) for each in (False, True))
+    plain, compiled = (learn(toy, model, settings | {"train.compile": enabled}) for enabled in (False, True))
     assert graphs["unique_graphs"] == before + 1
     assert compiled[0] == pytest.approx(plain[0], rel=1e-5)
     torch.testing.assert_close(compiled[1], plain[1], atol=1e-4, rtol=0)
@@ -90,10 +97,19 @@ def test_a_compiled_step_is_one_graph_and_the_plain_step(toy, monkeypatch, model
 
 def test_auto_compiles_only_a_long_run_of_our_own_network_on_a_gpu(brief_run, monkeypatch):
     monkeypatch.setattr(compilation, "_has_triton", lambda _: True)
-    long = brief_run.result.model_copy(update={"recipe": MODELS["scenet"].with_recipe("common").recipe})
+    monkeypatch.setattr(planned_run, "fastest_precision", lambda _: "float32")
+
+    def plan_with(recipe_name):
+        recipe = MODELS["scenet"].with_recipe(recipe_name, {"train.compile": "auto"}).recipe
+        return brief_run.result.model_copy(update={"recipe": recipe})
+
+    def compiles(plan, device):
+        return planned_run._resolve_auto(plan, RunFolder(Path("new")), torch.device(device)).train.compile
+
+    long, short = plan_with("common"), plan_with("toy")
     outside = long.model_copy(update={"model_digest": "0"})
-    asked = [(long, "cuda"), (long, "cpu"), (brief_run.result, "cuda"), (outside, "cuda")]
-    assert [compilation.repays_compiling(plan, torch.device(device)) for plan, device in asked] == [True, *[False] * 3]
+    asked = [(long, "cuda"), (long, "cpu"), (short, "cuda"), (outside, "cuda")]
+    assert [compiles(plan, device) for plan, device in asked] == [True, False, False, False]
 
 
 def test_compiling_is_decided_once_and_its_failure_names_the_way_out(cohort, monkeypatch):
@@ -102,6 +118,6 @@ def test_compiling_is_decided_once_and_its_failure_names_the_way_out(cohort, mon
 
     monkeypatch.setattr(torch, "compile", lambda *_, real=torch.compile, **__: real(torch.sin, backend=no_compiler))
     for repays in (True, False):
-        monkeypatch.setattr(planned_run, "repays_compiling", lambda *_, repays=repays: repays)
+        monkeypatch.setattr(planned_run, "is_worth_compiling", lambda *_, repays=repays: repays)
         with pytest.raises(InputError, match=r"train\.compile=false"):
             gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=BRIEF | {"train.compile": "auto"})

@@ -32,7 +32,7 @@ def logged(folder):
     return [json.loads(line) for line in Path(folder, "log.jsonl").read_text().splitlines()]
 
 
-def sabotage(monkeypatch, step, act):
+def before_step(monkeypatch, step, act):
     """Call `act` with the learner just before it takes its `step`-th step from now."""
     calls, real = [], Learner.step
 
@@ -54,7 +54,7 @@ def interrupt(_):
 def test_a_resumed_run_ends_with_the_same_bits(train, monkeypatch, optimizer):
     settings = {"optimizer.name": optimizer}
     unbroken = train("unbroken", **settings)
-    calls = sabotage(monkeypatch, 5, interrupt)
+    calls = before_step(monkeypatch, 5, interrupt)
     with pytest.raises(KeyboardInterrupt):
         train("broken", **settings)
     resumed = train("broken", **settings)
@@ -67,7 +67,7 @@ def test_a_resumed_run_ends_with_the_same_bits(train, monkeypatch, optimizer):
 
 def test_a_resumed_run_keeps_its_precision_on_other_hardware(train, monkeypatch):
     monkeypatch.setattr(planned_run, "fastest_precision", lambda _: "float32")
-    sabotage(monkeypatch, 2, interrupt)
+    before_step(monkeypatch, 2, interrupt)
     with pytest.raises(KeyboardInterrupt):
         train("run")
     monkeypatch.setattr(planned_run, "fastest_precision", lambda _: "bfloat16")
@@ -75,7 +75,7 @@ def test_a_resumed_run_keeps_its_precision_on_other_hardware(train, monkeypatch)
 
 
 def test_divergence_stops_and_leaves_the_last_good_checkpoint(train, monkeypatch):
-    sabotage(monkeypatch, 3, lambda learner: learner.network.head.bias.data.fill_(torch.nan))
+    before_step(monkeypatch, 3, lambda learner: learner.network.head.bias.data.fill_(torch.nan))
     with pytest.raises(InputError, match="diverged by step 3"):
         train("run")
     state = torch.load("run/checkpoint.pt", weights_only=True)
@@ -101,7 +101,7 @@ def test_a_low_epoch_loss_ends_the_run(train):
     assert stopped.steps == stopped.cases.train
 
 
-def test_a_batch_in_pieces_is_the_same_batch(train):
+def test_gradient_accumulation_gives_the_loss_of_the_whole_batch(train):
     settings = {"augment.noise.p": 0, "train.precision": "float32", "train.steps": 3}
     train("whole", **settings)
     train("pieces", **settings, **{"train.pieces": 2})
@@ -116,13 +116,15 @@ def test_validation_dice_is_what_scoring_the_val_part_gives(train, cohort):
     paths = gliobench.predict(run.folder, data=cohort / case, out="val")
     scores = gliobench.score(paths[case], cohort / case / f"{case}_seg.nii.gz").cases[case]
     assert scores["dice_wt"] > 0
-    assert logged("run")[-1]["val_dice"] == pytest.approx(sum(scores[f"dice_{r}"] for r in ("wt", "tc", "et")) / 3)
+    assert logged("run")[-1]["val_dice"] == pytest.approx(
+        sum(scores[f"dice_{region}"] for region in ("wt", "tc", "et")) / 3
+    )
 
 
 def test_tensorboard_gets_what_the_log_does(cohort):
     run = gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=SETTINGS, tensorboard=True)
     events = EventAccumulator(str(run.folder / "tensorboard")).Reload()
-    assert [(each.step, each.value) for each in events.Scalars("loss")] == [
+    assert [(event.step, event.value) for event in events.Scalars("loss")] == [
         (line["step"], pytest.approx(line["loss"])) for line in logged(run.folder)
     ]
     assert len(events.Scalars("val_dice")) == 3

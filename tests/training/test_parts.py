@@ -10,7 +10,7 @@ from gliobench.config.recipe import Loss, Optimizer, Schedule
 from gliobench.models.heads import HEADS
 from gliobench.models.registry import find_model
 from gliobench.training.losses import segmentation_loss
-from gliobench.training.optimizers import build_optimizer, rate_factor
+from gliobench.training.optimizers import build_optimizer, learning_rate_factor
 
 
 def test_dice_loss_by_hand():
@@ -31,7 +31,7 @@ def test_the_loss_agrees_with_monai(squared):
     )
 
 
-def test_deepgliosegs_loss_by_hand():
+def test_deepgliosegs_generalised_dice_by_hand():
     settings = find_model("deepglioseg").with_recipe("paper").recipe.loss
     # Two samples of four voxels: four background, two oedema, one each of necrosis and enhancing; p = 1/4 throughout.
     tissues = torch.tensor([[0, 0, 0, 0], [2, 2, 1, 3]], dtype=torch.uint8).view(2, 1, 1, 4)
@@ -49,7 +49,7 @@ def test_deepgliosegs_loss_by_hand():
     assert loss(nested=True, weights=(0.1, 1, 2, 2)) == pytest.approx(1 - 2 * overlap / size, abs=1e-5)
 
 
-def test_transbts_sums_dice_over_the_tumour_labels():
+def test_transbts_sums_batch_dice_over_the_tumour_labels():
     torch.manual_seed(0)
     logits, tissues = torch.randn(2, 4, 5, 6, 7), torch.randint(4, (2, 5, 6, 7))
     theirs = DiceLoss(include_background=False, softmax=True, to_onehot_y=True, batch=True, reduction="sum")
@@ -67,11 +67,11 @@ def test_weight_decay_is_decoupled_or_a_penalty(name, expected):
     assert layer.weight.item() == pytest.approx(expected)
 
 
-def test_the_schedule_by_hand():
-    rates = [rate_factor(Schedule(warmup=0.25, hold=0.5), step, 8) for step in range(8)]
+def test_the_learning_rate_schedule_by_hand():
+    rates = [learning_rate_factor(Schedule(warmup=0.25, hold=0.5), step, 8) for step in range(8)]
     assert rates == pytest.approx([0.5, 1, 1, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
-    assert rate_factor(Schedule(hold=1), 7, 8) == 1
-    assert rate_factor(Schedule(decay="polynomial"), 6, 8) == pytest.approx(0.25**0.9)
+    assert learning_rate_factor(Schedule(hold=1), 7, 8) == 1
+    assert learning_rate_factor(Schedule(decay="polynomial"), 6, 8) == pytest.approx(0.25**0.9)
 
 
 def test_ranger_is_radam_with_lookahead_and_centred_gradients():

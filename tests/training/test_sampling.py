@@ -34,7 +34,7 @@ def test_a_sample_depends_on_its_number_and_the_seed_alone(toy):
 
 def test_an_epoch_visits_every_case_once(toy):
     source = sampler(toy, list(toy.cases))
-    epochs = [[source.sample(30 * epoch + n).scaling.sum().item() for n in range(30)] for epoch in range(2)]
+    epochs = [[source.sample(30 * epoch + index).scaling.sum().item() for index in range(30)] for epoch in range(2)]
     assert len(set(epochs[0])) == 30
     assert sorted(epochs[0]) == sorted(epochs[1])
     assert epochs[0] != epochs[1]
@@ -43,12 +43,12 @@ def test_an_epoch_visits_every_case_once(toy):
 def test_a_patch_larger_than_the_brain_holds_all_of_it(toy):
     case, source = toy.cases["Toy_000"], sampler(toy, patch=64, tumour_share=0.5)
     brain = np.count_nonzero(case.scans(Window((0, 0, 0), case.summary.shape)))
-    assert all(source.sample(n).scans.count_nonzero() == brain for n in range(10))
+    assert all(source.sample(index).scans.count_nonzero() == brain for index in range(10))
 
 
 def test_patches_from_the_whole_volume_reach_beyond_the_brain(toy):
     in_box, anywhere = (
-        sum(int(sampler(toy, patch=8, field=field).sample(n).scans.count_nonzero()) for n in range(200))
+        sum(int(sampler(toy, patch=8, field=field).sample(index).scans.count_nonzero()) for index in range(200))
         for field in ("brain", "volume")
     )
     assert anywhere < 0.8 * in_box
@@ -56,7 +56,7 @@ def test_patches_from_the_whole_volume_reach_beyond_the_brain(toy):
 
 def test_oversampling_finds_the_tumour(toy):
     always, seldom = (
-        sum(bool(sampler(toy, patch=8, tumour_share=share).sample(n).tissues.any()) for n in range(40))
+        sum(bool(sampler(toy, patch=8, tumour_share=share).sample(index).tissues.any()) for index in range(40))
         for share in (1, 0)
     )
     assert always == 40
@@ -67,8 +67,8 @@ def test_oversampling_finds_the_tumour(toy):
 def test_labels_follow_the_scans_through_every_spatial_change(toy, stride):
     spatial = {"warp": {"p": 0.7, "degrees": 30, "zoom": 0.2}, "flip": {"p": 0.5}}
     source = sampler(toy, augment=spatial, stride=stride, tumour_share=1)
-    for n in range(12):
-        scans, tissues = patch(source, source.sample(n))
+    for index in range(12):
+        scans, tissues = patch(source, source.sample(index))
 
         def brightness(shift, axis, scans=scans, tissues=tissues):
             return scans[1][tissues.roll(shift, axis) == 3].mean()
@@ -78,8 +78,8 @@ def test_labels_follow_the_scans_through_every_spatial_change(toy, stride):
 
 def test_a_warp_is_scipys_rotation_and_zoom(toy):
     source = sampler(toy, augment={"warp": {"p": 1, "degrees": 30, "zoom": 0.2}})
-    for n in range(4):
-        sample = source.sample(n)
+    for index in range(4):
+        sample = source.sample(index)
         window, sides = np.array(sample.tissues.shape), np.array(source.recipe.data.patch)
         matrix = sample.warp.numpy()[::-1, ::-1] * window[:, None] / sides
         np.testing.assert_allclose(matrix @ matrix.T, np.linalg.det(matrix) ** (2 / 3) * np.eye(3), atol=1e-5)
@@ -93,9 +93,9 @@ def test_a_warp_is_scipys_rotation_and_zoom(toy):
 @pytest.mark.parametrize("augment", [{}, {"warp": {"p": 1, "degrees": 30, "zoom": 0.2}}])
 def test_a_flip_mirrors_the_finished_patch(toy, augment):
     plain, flipping = (sampler(toy, augment=augment | {"flip": {"p": p}}) for p in (0, 0.5))
-    for n in range(8):
-        sample = flipping.sample(n)
-        for flipped, unflipped in zip(patch(flipping, sample), patch(plain, plain.sample(n)), strict=True):
+    for index in range(8):
+        sample = flipping.sample(index)
+        for flipped, unflipped in zip(patch(flipping, sample), patch(plain, plain.sample(index)), strict=True):
             torch.testing.assert_close(flipped, unflipped.flip(sample.flipped_axes))
 
 
@@ -131,11 +131,16 @@ def test_each_augmentation_comes_as_often_as_the_recipe_says(toy):
         "drop_modality": {"p": 0.16},
     }
     source = sampler(toy, augment=augment, patch=2)
-    samples = [source.sample(n) for n in range(600)]
+    samples = [source.sample(index) for index in range(600)]
     happened = [
-        [len(s.flipped_axes) / 3, s.intensity is not None, s.noise_sigma, s.dropped_modality is not None]
-        for s in samples
+        [
+            len(sample.flipped_axes) / 3,
+            sample.intensity is not None,
+            sample.noise_sigma,
+            sample.dropped_modality is not None,
+        ]
+        for sample in samples
     ]
     np.testing.assert_allclose(np.mean(happened, axis=0), [0.8, 0.6, 0.4, 0.16], atol=0.06)
-    drawn = np.array([s.intensity for s in samples if s.intensity is not None])
+    drawn = np.array([sample.intensity for sample in samples if sample.intensity is not None])
     np.testing.assert_allclose([drawn.min((0, 2)), drawn.max((0, 2))], [[0.9, -0.2], [1.1, 0.2]], atol=0.005)
