@@ -17,7 +17,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.option.device == "cuda" and not torch.cuda.is_available():
-        raise pytest.UsageError("torch sees no CUDA device. To on_meta_device on the CPU: make gpu-check DEVICE=cpu")
+        raise pytest.UsageError("torch sees no CUDA device. To rehearse on the CPU: make gpu-check DEVICE=cpu")
 
 
 @pytest.fixture(scope="session")

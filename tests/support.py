@@ -47,9 +47,7 @@ def run_command(*arguments):
 
 
 def children_of(process):
-    return [
-        int(each) for each in " ".join(map(Path.read_text, Path(f"/proc/{process}").glob("task/*/children"))).split()
-    ]
+    return [int(pid) for pid in " ".join(map(Path.read_text, Path(f"/proc/{process}").glob("task/*/children"))).split()]
 
 
 def reference_scores(prediction, truth, spacing=None):
@@ -58,14 +56,14 @@ def reference_scores(prediction, truth, spacing=None):
 
     scores = {}
     for region, values in BRATS_REGIONS.items():
-        p, t = np.isin(prediction, values), np.isin(truth, values)
-        if p.any() and t.any():
-            row = [binary.dc(p, t), binary.hd95(p, t, spacing), binary.recall(p, t)]
-        elif p.any() or t.any():
+        predicted, true = np.isin(prediction, values), np.isin(truth, values)
+        if predicted.any() and true.any():
+            row = [binary.dc(predicted, true), binary.hd95(predicted, true, spacing), binary.recall(predicted, true)]
+        elif predicted.any() or true.any():
             row = [0.0, float(np.linalg.norm(np.multiply(truth.shape, spacing or 1))), 0.0]
         else:
             row = [1.0, 0.0, 1.0]
-        row += [binary.specificity(p, t), binary.precision(p, t) if p.any() else None]
+        row += [binary.specificity(predicted, true), binary.precision(predicted, true) if predicted.any() else None]
         metrics = ("dice", "hd95", "sensitivity", "specificity", "precision")
         scores |= {f"{metric}_{region}": value for metric, value in zip(metrics, row, strict=True)}
     return scores

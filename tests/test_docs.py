@@ -1,4 +1,4 @@
-"""The manual against the product."""
+"""Check that the README and the docs agree with the code."""
 
 import re
 import shlex
@@ -32,8 +32,8 @@ def test_every_recipe_key_is_documented_and_no_other():
     assert documented == set(flatten(Recipe(train={"steps": 1}).model_dump()))
 
 
-def test_every_verb_and_model_is_listed():
-    assert all(f"`gliobench {verb}" in PAGES[0].read_text() for verb in COMMANDS)
+def test_every_command_and_model_is_listed():
+    assert all(f"`gliobench {command}" in PAGES[0].read_text() for command in COMMANDS)
     assert all(f"| `{model}` |" in (ROOT / "docs/models.md").read_text() for model in MODELS)
 
 
@@ -45,7 +45,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.fixture
 def readers_files(phantoms, monkeypatch):
-    """What the pages take a reader to have, from phantoms. Every recipe is `toy`, for two steps."""
+    """The files that the docs assume a reader has, made from phantoms. Every recipe is `toy`, for two steps."""
     for edition in ("brats2020", "brats2021"):
         by_fold = {fold: case for case, fold in training_folds(edition).items()}
         for source, case in zip(phantom_ids(5), by_fold.values(), strict=True):
@@ -72,23 +72,23 @@ def readers_files(phantoms, monkeypatch):
     return {"prediction": labels, "truth": labels}
 
 
-def follow(words):
-    """The data is partial, and what other tests run in other processes is only planned or parsed here."""
+def run_documented_command(words):
+    """Run a command from the docs, on partial data. Sweeps and `make` are dry runs, and torchrun uses one process."""
     match words:
-        case ["gliobench", verb, *rest]:
-            takes_data = verb == "import" or any(word.startswith(("brats", "scenet", "deepglioseg")) for word in rest)
-            main(
-                [
-                    verb,
-                    *rest,
-                    *["--partial"] * takes_data,
-                    *["--dry-run"] * (verb == "sweep" and "--dry-run" not in rest),
-                ]
+        case ["gliobench", command, *rest]:
+            takes_data = command == "import" or any(
+                word.startswith(("brats", "scenet", "deepglioseg")) for word in rest
             )
+            arguments = [command, *rest]
+            if takes_data:
+                arguments.append("--partial")
+            if command == "sweep" and "--dry-run" not in rest:
+                arguments.append("--dry-run")
+            main(arguments)
         case ["torchrun", *rest]:
             launch = parse_args(rest)
             assert launch.module
-            follow([launch.training_script, *launch.training_script_args])
+            run_documented_command([launch.training_script, *launch.training_script_args])
         case ["make", *rest]:
             subprocess.run(["make", "--dry-run", "-C", ROOT, *rest], check=True, capture_output=True)
         case _:
@@ -105,5 +105,5 @@ def test_every_command_and_program_runs(readers_files):
             exec(text, dict(readers_files))
         elif language == "sh":
             for line in text.splitlines():
-                follow(shlex.split(line, comments=True))
+                run_documented_command(shlex.split(line, comments=True))
     assert all(Path(made).exists() for made in ("upload.zip", "comparison.tex", "table3.tex", "leaderboard/toy.md"))

@@ -1,1 +1,1 @@
-"""A module per command: the typed function that the command line calls, and that `gliobench` exports."""
+"""One module per command: the typed function that the command line calls, and that `gliobench` exports."""

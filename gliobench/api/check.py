@@ -1,4 +1,4 @@
-"""Every problem at once: of a data folder, or of a submission."""
+"""`gliobench check`: list every problem in a data folder or in a submission."""
 
 from collections import Counter
 from statistics import median
@@ -24,7 +24,7 @@ def check(
 ) -> CheckResult:
     """Check the data of `task` as `run` would or, given `zip`, an archive for that edition's portal.
 
-    With `partial`, missing cases are no problem.
+    With `partial`, missing cases are not reported as a problem.
     """
     if zip is not None:
         if data is not None:
@@ -35,9 +35,9 @@ def check(
 
 
 def _facts(cohort: Cohort) -> dict[str, str]:
-    summaries = [each.summary for each in cohort.cases.values()]
-    millilitres = [np.count_nonzero(each.tumour()) / 1000 for each in cohort.cases.values()]
-    copies = len(summaries) - len({each.scans_digest for each in summaries})
+    summaries = [prepared.summary for prepared in cohort.cases.values()]
+    millilitres = [np.count_nonzero(prepared.tumour()) / 1000 for prepared in cohort.cases.values()]
+    copies = len(summaries) - len({summary.scans_digest for summary in summaries})
 
     def tally(names: list[str]) -> str:
         return abridged([f"{name} ({count:,})" for name, count in Counter(names).most_common()], "; ", most=4)
@@ -45,11 +45,11 @@ def _facts(cohort: Cohort) -> dict[str, str]:
     facts = {
         "Cases": f"{len(summaries):,} usable, of {counted(len(set(cohort.patients.values())), 'patient')}",
         "Copies": f"{copies:,} with the same scans as another case" if copies else "",
-        "Grids": tally([each.geometry.grid for each in summaries]),
+        "Grids": tally([summary.geometry.grid for summary in summaries]),
         "Groups": tally([group for group in cohort.manifest.groups.values() if group]),
         "Labels": str(cohort.convention),
         "Tumours": f"{min(millilitres):.1f} to {max(millilitres):.1f} ml, median {median(millilitres):.1f}",
-        "Not enhancing": f"{sum(cohort.convention.enhancing not in each.label_digests for each in summaries):,}",
+        "Not enhancing": f"{sum(cohort.convention.enhancing not in summary.label_digests for summary in summaries):,}",
         "Cache": f"{cohort.cache_bytes / 1e6:,.0f} MB",
     }
     return {title: fact for title, fact in facts.items() if fact}

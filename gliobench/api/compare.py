@@ -1,4 +1,4 @@
-"""`gliobench compare`: whether runs really differ."""
+"""`gliobench compare`: test whether the scores of runs differ significantly."""
 
 from gliobench.analysis.comparison import Comparison, compare_sources
 from gliobench.analysis.sources import read_sources
@@ -9,10 +9,10 @@ from gliobench.io.files import PathLike
 def compare(baseline: PathLike, *rivals: PathLike, partial: bool = False) -> Comparison:
     """Compare each of `rivals` with `baseline`, case by case.
 
-    Each is a run, a folder of folds, a leaderboard record, a CSV file with a row per case, or a portal's file.
+    Each is a run, a folder of folds, a leaderboard record, a CSV file with a row per case, or a portal's result file.
 
     Args:
-        partial: Compare on the cases that all of them have. Otherwise any other case is an error.
+        partial: Compare only the cases that all inputs share. Without this, a missing case is an error.
     """
     if not rivals:
         raise InputError("Name at least two things to compare: runs, per-case CSV files or portal files.")

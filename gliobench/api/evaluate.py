@@ -1,4 +1,4 @@
-"""`gliobench evaluate`: trained weights on another task, or with other inference settings."""
+"""`gliobench evaluate`: score trained weights on another task, or with other inference settings."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,12 +28,12 @@ def evaluate(
     cache: PathLike | None = None,
     jobs: int | None = None,
 ) -> Run:
-    """Score trained weights on those cases of `task` whose patients they never saw. The runs stay as they are.
+    """Score trained weights on those cases of `task` whose patients they never saw. The runs are not modified.
 
     Args:
         runs: A run folder, several as an ensemble, or a file of weights trained elsewhere.
-        settings: Changes to `infer.*` and `post.*`. For a file of weights, to any key of its recipe.
-        model, recipe: What a file of weights is for.
+        settings: Changes to `infer.*` and `post.*`. With a file of weights, any key of the recipe may change.
+        model, recipe: The model and the recipe that a file of weights belongs to.
     """
     chosen_task, chosen_device = find_task(task), pick_device(device)
     find_protocol(chosen_task.protocol)

@@ -1,4 +1,4 @@
-"""A portal's scores, kept with the run that was submitted."""
+"""`gliobench import`: store a portal's scores with the run that was submitted."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +28,7 @@ def import_scores(run: PathLike, file: PathLike, *, partial: bool = False, repla
 
     Args:
         partial: Accept a file that lacks some of the validation cases.
-        replace: Discard different scores that the run already has for this edition.
+        replace: Overwrite the scores that the run already has for this edition, if they differ.
     """
     folder = RunFolder(Path(run))
     folder.result()
@@ -44,10 +44,12 @@ def import_scores(run: PathLike, file: PathLike, *, partial: bool = False, repla
 
     cases, path = scores.cases, folder.official_file(scores.protocol)
     if path.exists() and not replace:
-        known = PortalScores.read(path).per_case
-        if known.keys() != cases.keys() or any(known[case] | row != row | known[case] for case, row in cases.items()):
+        stored = PortalScores.read(path).per_case
+        if stored.keys() != cases.keys() or any(
+            stored[case] | row != row | stored[case] for case, row in cases.items()
+        ):
             raise InputError(f"{run} already has other {scores.protocol} scores. Add --replace to discard those.")
-        cases = {case: known[case] | row for case, row in cases.items()}
+        cases = {case: stored[case] | row for case, row in cases.items()}
     joined = Scores(scores.protocol, cases, penalties(cases))
     PortalScores(protocol=joined.protocol, missing=len(missing), scores=joined.summary, per_case=cases).write(path)
     add_checksum(folder, path)

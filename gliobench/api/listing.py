@@ -1,4 +1,4 @@
-"""What there is to choose from."""
+"""`gliobench list`: the available models, tasks, recipes and sweeps."""
 
 from gliobench.config.official_cases import training_folds
 from gliobench.config.task import shipped_tasks
@@ -12,9 +12,11 @@ Rows = list[dict[str, str]]
 def listing(kind: str | None = None) -> dict[str, Rows]:
     """The `models`, their `variants`, the `tasks`, `recipes` and `sweeps`, or one kind, as rows with a `name`."""
     kinds = {"models": _models, "variants": _variants, "tasks": _tasks, "recipes": _recipes, "sweeps": _sweeps}
-    if kind is not None:
+    if kind is None:
+        wanted = list(kinds)
+    else:
         choose("list", kind, kinds)
-    wanted = kinds if kind is None else ("models", "variants") if kind.lower() == "models" else (kind.lower(),)
+        wanted = ["models", "variants"] if kind.lower() == "models" else [kind.lower()]
     return {name: kinds[name]() for name in wanted}
 
 
@@ -53,21 +55,25 @@ def _sweeps() -> Rows:
 
 
 _RECIPE_SUMMARIES = {
-    "paper": "The authors' own",
-    "common": "One for all models, for fair comparison",
+    "paper": "The settings of the model's paper",
+    "common": "The same settings for every model, for a fair comparison",
     "quick": "A narrow network that learns real tumours in minutes on a CPU",
     "toy": "Sized for the toy task",
 }
 
 
 def _recipes() -> Rows:
-    offered = {model.name: model.recipe_tables() for model in installed_models().values()}
-    users = {name: [model for model in offered if name in offered[model]] for name in _RECIPE_SUMMARIES}
+    recipes_by_model = {model.name: model.recipe_tables() for model in installed_models().values()}
+    models_by_recipe = {
+        name: [model for model in recipes_by_model if name in recipes_by_model[model]] for name in _RECIPE_SUMMARIES
+    }
     return [
         {
             "name": name,
             "summary": summary,
-            "models": "all" if len(users[name]) == len(offered) else ", ".join(users[name]),
+            "models": "all"
+            if len(models_by_recipe[name]) == len(recipes_by_model)
+            else ", ".join(models_by_recipe[name]),
         }
         for name, summary in _RECIPE_SUMMARIES.items()
     ]

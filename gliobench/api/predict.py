@@ -1,4 +1,4 @@
-"""Segmenting a folder of scans with trained networks."""
+"""`gliobench predict`: segment a folder of scans with trained networks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,7 +34,7 @@ def predict(
 ) -> dict[str, Path]:
     """Write `<case>.nii.gz` into `out` for every case in `data`, and return the paths by case.
 
-    Several runs are an ensemble: their probabilities are averaged, and the first run decides the label
+    Several runs form an ensemble: their probabilities are averaged, and the first run decides the label
     convention, the threshold and the post-processing. `settings`, `model` and `recipe` are as in `evaluate`.
     """
     chosen_device = pick_device(device)

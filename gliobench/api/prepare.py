@@ -1,4 +1,4 @@
-"""`gliobench prepare`: filling the cache ahead of a run."""
+"""`gliobench prepare`: fill the cache ahead of a run."""
 
 from gliobench.config.task import find_task
 from gliobench.data.cohort import Cohort, load_cohort
@@ -13,5 +13,5 @@ def prepare(
     jobs: int | None = None,
     partial: bool = False,
 ) -> Cohort:
-    """Find, check and cache the cases of `task`. `run` does this by itself."""
+    """Find, check and cache the cases of `task`. `run` does this automatically."""
     return load_cohort(find_task(task), data, cache, jobs, partial)

@@ -1,4 +1,4 @@
-"""`gliobench profile`: what a model costs."""
+"""`gliobench profile`: a model's parameters, MACs, latency and memory."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ def profile(
     device: str = "auto",
     counts_only: bool = False,
 ) -> Profile:
-    """The cost of `model` as `recipe` sizes and runs it. `counts_only` leaves out what takes running it."""
+    """Profile `model` as `recipe` configures it. `counts_only` skips whatever requires running the network."""
     chosen_device = pick_device(device)
     with process_state_restored(chosen_device):
         return profile_method(find_model(model).with_recipe(recipe, settings), chosen_device, counts_only)

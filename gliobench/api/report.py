@@ -22,7 +22,7 @@ def report(
     Args:
         out: Default: `report.html` in the run's folder.
         export: A folder for the tables, as CSV and LaTeX.
-        data: The scans, for the overlays. Default: where the run found them.
+        data: The scans, for the overlays. Default: the folder that the run used.
         patient_data: Show a private task's case IDs and scans.
     """
     finished, path = Run.read(run), Path(out) if out else Path(run, "report.html")

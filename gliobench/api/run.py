@@ -56,23 +56,24 @@ def run(
 ) -> Run | DryRun:
     """Train `model` on `task`, score it on the test part, and give it a row in `runs/leaderboard`.
 
-    Called again with the same arguments, it resumes, or returns the finished run. Under torchrun, the
-    processes share it.
+    Calling it again with the same arguments resumes an interrupted run, or returns the finished one. Under torchrun,
+    all processes train the one run together.
 
     Args:
         data: The folder of scans. Default: `$GLIOBENCH_DATA`, then `./data`.
         out: The run's folder. Default: one named after the run, under `./runs`.
         recipe: `paper`, `common`, `quick`, `toy` or a TOML file.
-        fold: Which fifth of the patients to test on. Default: 0, or else the first that the data has.
-            `all` runs each in turn, and pools them.
+        fold: Which fifth of the patients to test on. Default: 0, or the first fold present in the data.
+            `all` is cross-validation: it runs every fold in turn and pools the scores.
         settings: Changes to the recipe, by dotted key, as in `{"train.steps": 1000}`.
         partial: Accept a data set with cases missing, and mark the result as not comparable.
         cache: Default: `$GLIOBENCH_CACHE`, then `./cache`.
         jobs: Threads for preparing and scoring. Default: one per core.
-        tensorboard: Also log to the run's folder `tensorboard`.
-        dry_run: Check and cache the data and time a few steps, but write no run: return what it would take.
+        tensorboard: Also write TensorBoard logs, to `tensorboard` in the run's folder.
+        dry_run: Check and cache the data, time a few steps, and return estimates of time, memory and disk space.
+            No run folder is written.
     """
-    # Every mistake that can be found without the data is found before the data is read.
+    # Reading the data is slow, so the arguments are checked first.
     options = RunOptions(pick_device(device), data, out, cache, jobs, partial, tensorboard)
     check_fold(fold)
     if tensorboard:

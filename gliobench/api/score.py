@@ -1,4 +1,4 @@
-"""Scoring two folders of label maps, with every case paired and accounted for."""
+"""`gliobench score`: pair predicted and reference label maps by case, and score them."""
 
 import logging
 from pathlib import Path
@@ -35,30 +35,32 @@ def score(
     """Score predicted label maps against reference maps: folders or archives, paired by case ID, or two files.
 
     Args:
-        pred_labels, truth_labels: `brats`, `brats2023` or `nnunet`, where the files do not settle it.
+        pred_labels, truth_labels: `brats`, `brats2023` or `nnunet`, if the files do not show which.
         nsd: Add the normalised surface Dice, at this tolerance in millimetres.
         csv: Where to write a row per case.
-        assume_aligned: The voxels line up, even though the headers disagree.
-        partial: Score the cases that are on both sides. Otherwise any other case is an error.
+        assume_aligned: Treat the voxels as aligned, even if the headers disagree.
+        partial: Score only the cases that have both maps. Without this, an unpaired case is an error.
     """
     rules = Rules(find_protocol(protocol), nsd)
     predicted_as, true_as = (
         choose("label convention", name, CONVENTIONS) if name else None for name in (pred_labels, truth_labels)
     )
     with label_maps_in(Path(predictions)) as predicted, label_maps_in(Path(truth)) as true:
-        two_files = all(Path(each).is_file() and not is_archive(Path(each)) for each in (predictions, truth))
-        pairs = _pair(dict(zip(true, predicted.values(), strict=True)) if two_files else predicted, true, partial)
-        # A data set converted for nnU-Net keeps its edition's names but not its labels.
+        two_files = all(Path(side).is_file() and not is_archive(Path(side)) for side in (predictions, truth))
+        pairs = _pair_by_case(
+            dict(zip(true, predicted.values(), strict=True)) if two_files else predicted, true, partial
+        )
+        # A data set converted for nnU-Net keeps its BraTS case names, but uses other label values.
         descriptions = descriptions_of(file for _, file in pairs.values() if isinstance(file, Path))
         if not true_as and (true_as := shared(map(described_convention, descriptions))):
             log.info(f"{descriptions[0]} says that the reference maps are {true_as}.")
 
-        # Settling the conventions takes every file's values. So that each is read once, score on an
-        # assumption, and again in the rare case that it had necrosis and oedema the wrong way round.
+        # The label conventions are known only once every file has been read. To read each file once, score with
+        # assumed conventions, and score again in the rare case that they had necrosis and oedema swapped.
         assumed = (predicted_as or true_as or CONVENTIONS["brats"], true_as or CONVENTIONS["brats"])
         compared = score_pairs(pairs, assumed, rules, jobs, assume_aligned)
         settled = settle(compared, predicted_as, true_as, trust_names=not descriptions)
-        if [each.tissues for each in settled] != [each.tissues for each in assumed]:
+        if [convention.tissues for convention in settled] != [convention.tissues for convention in assumed]:
             compared = score_pairs(pairs, settled, rules, jobs, assume_aligned)
 
     scores = scores_of(compared, rules.protocol)
@@ -67,13 +69,15 @@ def score(
     return scores
 
 
-def _pair(predicted: LabelMaps, true: LabelMaps, partial: bool) -> dict[str, Pair]:
+def _pair_by_case(predicted: LabelMaps, true: LabelMaps, partial: bool) -> dict[str, Pair]:
     pairs = {case: (predicted[key][1], file) for key, (case, file) in true.items() if key in predicted}
-    gaps = {
+    unpaired = {
         "no prediction": [case for key, (case, _) in true.items() if key not in predicted],
         "no reference map": [case for key, (case, _) in predicted.items() if key not in true],
     }
-    report = "\n".join(f"Cases with {gap} ({len(cases)}): {abridged(cases)}" for gap, cases in gaps.items() if cases)
+    report = "\n".join(
+        f"Cases with {lack} ({len(cases)}): {abridged(cases)}" for lack, cases in unpaired.items() if cases
+    )
     if not pairs:
         raise InputError(f"{report}\nFiles pair by case ID: name them <case>.nii.gz or <case>_seg.nii.gz.")
     if report and not partial:

@@ -23,14 +23,14 @@ def score_arrays(
     protocol: str = "brats2021",
     nsd: float | None = None,
 ) -> CaseScores:
-    """The scores of one case, by the columns of `cases.csv`.
+    """The scores of one case, keyed by the column names of `cases.csv`.
 
     Args:
         prediction, truth: Label maps with their axes in the file's order, as nibabel gives them. Leave them
             uncropped: specificity and the penalty depend on the volume's size.
         labels: The convention of both: `brats` (1, 2, 4), `brats2023` (1, 2, 3) or `nnunet` (2, 1, 3).
-        pred_labels: The prediction's, if it differs.
-        spacing_mm: Along each axis.
+        pred_labels: The convention of the prediction, if it differs from `labels`.
+        spacing_mm: The voxel size along each axis.
         nsd: Add the normalised surface Dice, at this tolerance in millimetres.
     """
     maps = [
@@ -40,7 +40,7 @@ def score_arrays(
             (truth, labels, "The truth"),
         )
     ]
-    shapes = [each.voxels.T.shape for each in maps]
+    shapes = [label_map.voxels.T.shape for label_map in maps]
     if shapes[0] != shapes[1] or len(shapes[0]) != 3 or 0 in shapes[0]:
         raise InputError(f"Expected two 3-D label maps of one shape, neither batched nor one-hot, but got {shapes}.")
     spacing = np.array(spacing_mm, float)[::-1]
@@ -48,7 +48,9 @@ def score_arrays(
         raise InputError(f"spacing_mm must be three positive lengths, not {spacing_mm}.")
 
     scored = score_case(maps[0], maps[1], spacing, Rules(find_protocol(protocol), nsd))
-    for each, counts, fix in zip(maps, (scored.confusion, scored.confusion.T), ("pred_labels", "labels"), strict=True):
-        values = {each.source.lower(): set(np.flatnonzero(counts.sum(1)).tolist())}
-        check_values(values, each.convention, "voxels", f"Say which with {fix}=.")
+    for label_map, counts, keyword in zip(
+        maps, (scored.confusion, scored.confusion.T), ("pred_labels", "labels"), strict=True
+    ):
+        values = {label_map.source.lower(): set(np.flatnonzero(counts.sum(1)).tolist())}
+        check_values(values, label_map.convention, "voxels", f"Say which with {keyword}=.")
     return scored.scores

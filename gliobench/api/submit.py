@@ -1,4 +1,4 @@
-"""`gliobench submit`: the zip for a portal, from trained runs or from anybody's label maps."""
+"""`gliobench submit`: the zip for a portal, from trained runs or from label maps made by any tool."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,9 +32,9 @@ def submit(
     Args:
         sources: Run folders, which predict as an ensemble; or one folder or archive of label maps.
         data: The validation scans. Runs need them. With label maps, each tumour is checked to lie in the brain.
-        pred_labels: The maps' convention, where their values do not settle it.
-        partial: Accept that cases are missing. The portal's mean is then over the others.
-        assume_aligned: The maps' voxels are in the scans' order, whatever their headers say.
+        pred_labels: The maps' label convention, if their values do not show which it is.
+        partial: Allow missing cases. The portal then averages over the remaining ones.
+        assume_aligned: Treat the maps as aligned with the scans, even if their headers disagree.
     """
     portal, paths, out = find_portal(task), run_folders(sources), Path(out)
     stated = choose("label convention", pred_labels, CONVENTIONS) if pred_labels else None
@@ -57,19 +57,26 @@ def submit(
 
 
 def _predict(runs: list[Path], cases: list[Prepared], portal: Portal, cache: Path, device: str) -> dict[str, Readable]:
-    """Label maps in the cache, named by all that decides them, so that the same command again carries on."""
+    """Predict into the cache. Paths hold digests of the weights and scans, so a repeated command resumes."""
+    # Imported here so that packing existing label maps does not load torch.
     from gliobench.inference.segmenter import write_predictions
-    from gliobench.pipeline.ensemble import Ensemble  # label maps are packed without torch
+    from gliobench.pipeline.ensemble import Ensemble
     from gliobench.runtime.device import pick_device
     from gliobench.runtime.process_state import process_state_restored
 
-    if odd := [each for each in cases if sorted(each.summary.geometry.shape) != sorted(OFFICIAL_GEOMETRY.shape)]:
-        raise InputError(f"{odd[0].case.id} has {odd[0].summary.geometry}. The portal needs {OFFICIAL_GEOMETRY}.")
+    for prepared in cases:
+        geometry = prepared.summary.geometry
+        if sorted(geometry.shape) != sorted(OFFICIAL_GEOMETRY.shape):
+            raise InputError(f"{prepared.case.id} has {geometry}. The portal needs {OFFICIAL_GEOMETRY}.")
     chosen_device = pick_device(device)
     with process_state_restored(chosen_device):
         ensemble = Ensemble(runs, chosen_device)
         folder = cache / "submissions" / f"{portal.edition}-{ensemble.digest[:16]}"
         remove_abandoned_files(folder, ABANDONED_SECONDS)
-        wanted = [(each, folder / f"{each.case.id}-{each.summary.sources[:16]}.nii.gz") for each in cases]
-        write_predictions(ensemble, [(each, path) for each, path in wanted if not path.exists()], portal.convention)
-    return {each.case.id: path for each, path in wanted}
+        outputs = [
+            (prepared, folder / f"{prepared.case.id}-{prepared.summary.sources[:16]}.nii.gz") for prepared in cases
+        ]
+        write_predictions(
+            ensemble, [(prepared, path) for prepared, path in outputs if not path.exists()], portal.convention
+        )
+    return {prepared.case.id: path for prepared, path in outputs}

@@ -1,4 +1,4 @@
-"""Running a sweep: queue what is not finished, carry it out, and tabulate."""
+"""`gliobench sweep`: queue the unfinished runs of a sweep, run them, and tabulate the results."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from gliobench.results.folder import RunFolder
 from gliobench.runtime.process_state import process_state_restored
 from gliobench.sweeping.job_queue import LOGS, JobQueue
 from gliobench.sweeping.jobs import Failure, Job
-from gliobench.sweeping.local import run_here, slots
+from gliobench.sweeping.local import run_locally, worker_devices
 from gliobench.sweeping.spec import find_specs
 from gliobench.sweeping.summary import summarise
 
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Sweep:
     tables: dict[str, TextTable]
-    """By title."""
+    """The result tables, by title."""
     runs: list[Path]
-    """The folders of all that are finished."""
+    """The folders of all finished runs."""
     jobs: list[Job]
-    """What there was to do."""
+    """The jobs that were still unfinished when the sweep started."""
     failures: list[Failure]
 
 
@@ -51,25 +51,27 @@ def sweep(
     cache: PathLike | None = None,
     dry_run: bool = False,
 ) -> Sweep:
-    """Make every run of a sweep that is not finished, under `./runs`. A run that fails stops no other.
+    """Train every unfinished run of a sweep, under `./runs`. If one run fails, the others continue.
 
     Args:
         file: A TOML file, or a name from `gliobench list sweeps`.
-        data: The folder of scans. Where it has a folder named after a task, that is the task's.
-        tasks, recipes, folds, seeds: In place of the file's.
+        data: The folder of scans. If it has a subfolder named after a task, that task uses the subfolder.
+        tasks, recipes, folds, seeds: These replace the values in the file.
         settings: Recipe keys for every run.
-        workers: Runs at once on this machine. Default: one for each GPU, or one.
-        cluster: Submit the runs to `slurm`, or to submitit's `local` stand-in for it, and wait for them.
+        workers: How many runs to train in parallel on this machine. Default: one per GPU, or one without a GPU.
+        cluster: Submit the runs to `slurm`, or to submitit's `local` executor, and wait for them.
         slurm: submitit's parameters, such as `partition` and `timeout_min`.
-        dry_run: Check and cache the data, and find what there is to do, but run nothing.
+        dry_run: Check and cache the data, and find the unfinished jobs, but run nothing.
     """
-    given = {"tasks": tasks, "recipes": recipes, "folds": folds, "seeds": seeds}
-    specs = find_specs(file, {key: list(each) for key, each in given.items() if each} | {"set": dict(settings or {})})
+    overrides = {"tasks": tasks, "recipes": recipes, "folds": folds, "seeds": seeds}
+    specs = find_specs(
+        file, {key: list(values) for key, values in overrides.items() if values} | {"set": dict(settings or {})}
+    )
     if cluster and find_spec("submitit") is None:
         raise missing_extra("--cluster", "slurm")
     if (slurm and not cluster) or (workers is not None and (cluster or workers < 1)):
         raise InputError("Give either --workers, of at least 1, or --cluster with its --slurm parameters.")
-    devices = [] if cluster else slots(device, workers)
+    devices = [] if cluster else worker_devices(device, workers)
 
     queue = JobQueue(data, cache, partial)
     with process_state_restored(torch.device("cpu")):  # planning builds each network, to check it
@@ -86,6 +88,6 @@ def sweep(
 
         failures += run_on_cluster(jobs, cluster, device, slurm or {}, LOGS / "submitit")
     elif not dry_run and jobs:
-        failures += run_here(jobs, devices)
-    tables = {spec.title or str(file): summarise(spec, own) for spec, own in zip(specs, rows, strict=True)}
+        failures += run_locally(jobs, devices)
+    tables = {spec.title or str(file): summarise(spec, spec_rows) for spec, spec_rows in zip(specs, rows, strict=True)}
     return Sweep(tables, [folder for folder in folders if RunFolder(folder).result_file.exists()], jobs, failures)

@@ -1,4 +1,4 @@
-"""`gliobench verify`: whether a finished run is still as it was made."""
+"""`gliobench verify`: check that a finished run is unchanged and that its scores can be reproduced."""
 
 from pathlib import Path
 
@@ -20,7 +20,7 @@ def verify(
 
     Args:
         run: A run's folder, or a cross-validation's.
-        data: Default: where the run found it.
+        data: The folder of scans. Default: the folder that the run used.
     """
     chosen_device = pick_device(device)
     with process_state_restored(chosen_device):

@@ -1,4 +1,4 @@
-"""The command line. Each verb parses, calls the function of the same name, and prints."""
+"""The command line. Each command parses its arguments, calls the function of the same name, and prints the result."""
 
 import errno
 import logging
@@ -55,29 +55,29 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify,
     "list": listing,
 }
-for position, (name, verb) in enumerate(COMMANDS.items()):
-    app.command(verb, name=name, sort_key=position)
+for position, (name, command) in enumerate(COMMANDS.items()):
+    app.command(command, name=name, sort_key=position)
 
 
 def main(arguments: list[str] | None = None) -> None:
     allow_tuning()
-    narration = logging.StreamHandler()
+    stderr_handler = logging.StreamHandler()
     log = logging.getLogger("gliobench")
     log.setLevel(logging.ERROR if torchrun_process().rank else logging.INFO)
-    log.addHandler(narration)
+    log.addHandler(stderr_handler)
     try:
         if torchrun_process().world_size > 1 and (arguments or sys.argv[1:])[:1] != ["run"]:
-            raise InputError("Only `gliobench run` spans processes. Give this command without torchrun.")
+            raise InputError("Only `gliobench run` can use several processes. Start this command without torchrun.")
         app(arguments, exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        sys.exit(f"{error}\nSee `gliobench --help`, or `gliobench VERB --help`.")
+        sys.exit(f"{error}\nSee `gliobench --help`, or `gliobench COMMAND --help`.")
     except InputError as error:
         sys.exit(str(error))
     except OSError as error:
         advice = " Make room, and the same command carries on." if error.errno in _DISK_FULL else ""
-        sys.exit(f"{error.filename or 'Cannot go on'}: {error.strerror or error}.{advice}")
+        sys.exit(f"{error.filename or 'Cannot continue'}: {error.strerror or error}.{advice}")
     except KeyboardInterrupt:
-        print("Interrupted. The same command carries on from what was saved.", file=sys.stderr)
+        print("Interrupted. Run the same command again to resume from what was saved.", file=sys.stderr)
         sys.exit(INTERRUPTED)
     finally:
-        log.removeHandler(narration)
+        log.removeHandler(stderr_handler)

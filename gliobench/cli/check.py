@@ -7,7 +7,7 @@ from gliobench.errors import InputError, abridged, counted
 
 _HEADINGS = {
     "rejected": "The portal would reject",
-    "scored wrongly": "It would fail, or silently get a wrong score",
+    "scored wrongly": "Scoring would fail, or silently give a wrong score",
     "left out": "Missing",
 }
 
@@ -25,21 +25,20 @@ def check(
     """Find every problem in a data folder, or in a submission.
 
     Args:
-        zip: Anybody's zip or tar of label maps, to check against the edition's portal.
-        partial: Missing cases are no problem.
+        zip: A zip or tar of label maps, made by any tool, to check against the rules of the edition's portal.
+        partial: Do not report missing cases as a problem.
     """
     report = gliobench.check(task, data=data, zip=zip, partial=partial, cache=cache, jobs=jobs)
     print_facts(report.facts)
     if report.ok:
         print(f"{zip} is fit to upload: {counted(report.cases, 'case')}." if zip else "No problems.")
         return
-    lines = [f"{zip} is not fit to upload." if zip else "The data is not fit to run on."]
+    lines = [f"{zip} is not fit to upload." if zip else "The data has problems that would stop a run."]
     for (outcome, cause), names in report.grouped().items():
-        lines += (
-            [cause]
-            if outcome == "unusable"
-            else [f"{_HEADINGS[outcome]} ({len(names):,}): {cause}.", f"  {abridged(names, most=20)}"]
-        )
+        if outcome == "unusable":
+            lines.append(cause)
+        else:
+            lines += [f"{_HEADINGS[outcome]} ({len(names):,}): {cause}.", f"  {abridged(names, most=20)}"]
     if zip:
         lines.append("`gliobench submit` makes a correct archive from the same maps.")
     elif any(problem.outcome == "left out" for problem in report.problems):

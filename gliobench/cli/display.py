@@ -1,4 +1,4 @@
-"""Tables on stdout: ruled on a terminal, plain aligned lines when piped."""
+"""Tables on stdout: with a header rule on a terminal, and as plain aligned lines when piped."""
 
 import shutil
 import sys
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gliobench.scoring.table import Scores
 
 _PIPED_WIDTH = 1000
-_GUTTER = 3
+_COLUMN_GAP = 3
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool | Sequence[bool] = False) -> None:
@@ -24,8 +24,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: b
 
     terminal = sys.stdout.isatty()
     table = Table(box=box.SIMPLE_HEAD if terminal else None, pad_edge=False, show_edge=False)
-    to_the_right = [numeric] * len(header) if isinstance(numeric, bool) else numeric
-    for index, (title, right) in enumerate(zip(header, to_the_right, strict=True)):
+    right_aligned = [numeric] * len(header) if isinstance(numeric, bool) else numeric
+    for index, (title, right) in enumerate(zip(header, right_aligned, strict=True)):
         table.add_column(
             title, justify="right" if right and index else "left", style=None if index else "cyan", overflow="fold"
         )
@@ -34,21 +34,22 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: b
     Console(markup=False, emoji=False, highlight=False, width=None if terminal else _PIPED_WIDTH).print(table)
 
 
-def print_sheet(sheet: "TextTable") -> None:
-    """One that is too wide for the terminal comes in parts, each with the first column."""
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
-    first, *widths = (max(map(len, column)) + _GUTTER for column in zip(sheet.header, *sheet.rows, strict=True))
-    parts, taken = [[0]], first
+def print_text_table(table: "TextTable") -> None:
+    """A table that is too wide for the terminal is printed in parts, and each part repeats the first column."""
+    available_width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+    first, *widths = (max(map(len, column)) + _COLUMN_GAP for column in zip(table.header, *table.rows, strict=True))
+    parts, used_width = [[0]], first
     for index, width in enumerate(widths, 1):
-        if taken + width > room and len(parts[-1]) > 1:
+        if used_width + width > available_width and len(parts[-1]) > 1:
             parts.append([0])
-            taken = first
+            used_width = first
         parts[-1].append(index)
-        taken += width
+        used_width += width
     for part in parts:
-        header, *rows = ([row[index] for index in part] for row in [sheet.header, *sheet.shown])
-        print(end="\n" * (part is not parts[0]))
-        print_table(header, rows, [sheet.numeric[index] for index in part])
+        header, *rows = ([row[index] for index in part] for row in [table.header, *table.shown])
+        if part is not parts[0]:
+            print()
+        print_table(header, rows, [table.numeric[index] for index in part])
 
 
 def print_facts(facts: Mapping[str, str]) -> None:
@@ -64,8 +65,10 @@ def print_run(run: "Run") -> None:
         "Leaderboard": str(run.leaderboard_page),
         "Cost": f"{result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs",
     }
+    if not result.comparable:
+        facts["Status"] = result.status
     print()
-    print_facts(facts | ({} if result.comparable else {"Status": result.status}))
+    print_facts(facts)
     print()
     print_scores(run.scores)
 
@@ -76,14 +79,14 @@ def print_scores(scores: "Scores") -> None:
     summary, count = scores.summary, len(scores.cases)
     rows = (
         [
-            METRIC_TITLES[metric] + " (mm)" * metric.endswith("hd95"),
+            f"{METRIC_TITLES[metric]} (mm)" if metric.endswith("hd95") else METRIC_TITLES[metric],
             *(format_mean(column := f"{metric}_{region}", summary[column], count) for region in REGION_TITLES),
         ]
         for metric in scores.metrics
     )
     print_table(["Mean", *REGION_TITLES.values()], rows, numeric=True)
-    overall, penalised = mean_dice(summary), any(each.penalised for each in summary.values())
+    overall, penalised = mean_dice(summary), any(mean.penalised for mean in summary.values())
     print(
-        f"\nProtocol {scores.protocol}, {counted(count, 'case')}{', none penalised' * (not penalised)}."
+        f"\nProtocol {scores.protocol}, {counted(count, 'case')}{'' if penalised else ', none penalised'}."
         + ("" if overall is None else f" Mean Dice {overall:.4f}.")
     )

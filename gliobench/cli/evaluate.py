@@ -20,10 +20,10 @@ def evaluate(
     cache: options.Cache = None,
     jobs: options.Jobs = None,
 ) -> None:
-    """Score trained weights on a task's unseen patients, perhaps with other `infer.` and `post.` settings.
+    """Score trained weights on the patients of a task that they never saw. `infer.*` and `post.*` may be changed.
 
     Args:
-        out: The evaluation's folder. Default: one named after it, under `./runs`.
+        out: The evaluation's folder. Default: a folder named after the evaluation, under `./runs`.
     """
     changes = options.parse_settings(settings)
     print_run(

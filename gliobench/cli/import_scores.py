@@ -11,7 +11,7 @@ def import_scores(run: Path, file: Path, /, *, partial: bool = False, replace: b
         run: The folder of the run that was submitted.
         file: The portal's CSV, or the zip that holds it.
         partial: Accept a file that lacks some of the validation cases.
-        replace: Discard different scores that the run already has for this edition.
+        replace: Overwrite the scores that the run already has for this edition, if they differ.
     """
     imported = gliobench.import_scores(run, file, partial=partial, replace=replace)
     print(f"Stored in    {imported.file}")

@@ -4,7 +4,7 @@ import gliobench
 
 
 def leaderboard(*runs: Path, dir: Path = Path("leaderboard")) -> None:
-    """Add runs to a leaderboard, and generate its pages anew.
+    """Add runs to a leaderboard, and regenerate its pages.
 
     Args:
         runs: Folders of finished runs.

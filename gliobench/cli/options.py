@@ -1,4 +1,4 @@
-"""Options that several verbs take."""
+"""Options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ Model = Annotated[
 ]
 Sources = Annotated[list[Path], Parameter(help="A run folder, several as an ensemble, or a file of weights.")]
 ModelOfWeights = Annotated[str | None, Parameter(help="For a file of weights: the model that they belong to.")]
-RecipeOfWeights = Annotated[str | None, Parameter(help="For a file of weights: the recipe to run them by.")]
+RecipeOfWeights = Annotated[str | None, Parameter(help="For a file of weights: the recipe to run them with.")]
 Task = Annotated[str, Parameter(help="A name from `gliobench list tasks`, or a TOML file.")]
 Recipe = Annotated[str | None, Parameter(help="A name from `gliobench list recipes`, or a TOML file.")]
 Settings = Annotated[
@@ -22,17 +22,19 @@ Settings = Annotated[
 Data = Annotated[
     Path | None, Parameter(help="The folder of scans, or a manifest. Default: `$GLIOBENCH_DATA`, then `./data`.")
 ]
-DataOfRun = Annotated[Path | None, Parameter(help="The folder of scans. Default: where the run found them.")]
+DataOfRun = Annotated[Path | None, Parameter(help="The folder of scans. Default: the folder that the run used.")]
 Finished = Annotated[Path, Parameter(help="The folder of a finished run, or of `--fold all`.")]
 Export = Annotated[Path | None, Parameter(help="Also write the table to this `.csv`, `.tex` or `.md` file.")]
-Cache = Annotated[Path | None, Parameter(help="Default: `$GLIOBENCH_CACHE`, then `./cache`.")]
-Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when there is one.")]
+Cache = Annotated[
+    Path | None, Parameter(help="The folder for prepared cases. Default: `$GLIOBENCH_CACHE`, then `./cache`.")
+]
+Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` uses a CUDA GPU if there is one.")]
 Edition = Annotated[str, Parameter(help="`brats2019`, `brats2020`, `brats2021` or `brats2023`.")]
 Labels = Annotated[
     str | None,
-    Parameter(help="`brats` (1, 2, 4), `brats2023` (1, 2, 3) or `nnunet` (2, 1, 3), where the files leave it open."),
+    Parameter(help="`brats` (1, 2, 4), `brats2023` (1, 2, 3) or `nnunet` (2, 1, 3), if the files do not show which."),
 ]
-Jobs = Annotated[int | None, Parameter(help="Cases read at once. Default: one per core.")]
+Jobs = Annotated[int | None, Parameter(help="How many cases to read in parallel. Default: one per core.")]
 Partial = Annotated[bool, Parameter(help="Accept a data set with cases missing; results are marked not comparable.")]
 
 
@@ -43,6 +45,6 @@ def parse_fold(text: str) -> int | Literal["all"]:
 
 
 def parse_settings(assignments: list[str] | None) -> dict[str, object]:
-    from gliobench.config import schema  # --help does without pydantic
+    from gliobench.config import schema  # imported here so that --help need not load pydantic
 
     return schema.parse_settings(assignments)

@@ -1,5 +1,6 @@
 import gliobench
 from gliobench.cli import options
+from gliobench.errors import counted
 
 
 def prepare(
@@ -11,7 +12,7 @@ def prepare(
     jobs: options.Jobs = None,
     partial: options.Partial = False,
 ) -> None:
-    """Find, check and cache a task's cases. `run` does this by itself."""
+    """Find, check and cache a task's cases. `run` does this automatically."""
     cohort = gliobench.prepare(task, data=data, cache=cache, jobs=jobs, partial=partial)
-    print(f"{len(cohort.cases):,} cases from {cohort.folder} are cached, in {cohort.cache_bytes / 1e6:,.1f} MB.")
+    print(f"Cached {counted(len(cohort.cases), 'case')} from {cohort.folder}, in {cohort.cache_bytes / 1e6:,.1f} MB.")
     print(f"Labels: {cohort.convention}")

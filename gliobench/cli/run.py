@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import gliobench
 from gliobench.cli import options
 from gliobench.cli.display import print_facts, print_run
-from gliobench.errors import abridged
+from gliobench.errors import abridged, counted
 from gliobench.runtime.progress import clock
 from gliobench.runtime.torchrun import torchrun_process
 
@@ -33,14 +33,14 @@ def run(
 ) -> None:
     """Train a model on a task, score it, and give it a leaderboard row.
 
-    The same command again resumes, or shows the finished result.
+    Running the same command again resumes an interrupted run, or shows the result of a finished one.
 
     Args:
         out: The run's folder. Default: one named after the run, under `./runs`.
-        fold: Which fifth of the patients to test on, from 0 to 4, or `all` to run and pool them. Default: 0.
-        seed: Decides the initial weights and the samples, but not the split.
-        tensorboard: Also log to `tensorboard` in the run's folder.
-        dry_run: Show the recipe, the split, and measured needs of time, memory and disk; train nothing.
+        fold: Which fifth of the patients to test on, from 0 to 4, or `all` for cross-validation. Default: 0.
+        seed: Determines the initial weights and the training samples, but not the split.
+        tensorboard: Also write TensorBoard logs, to `tensorboard` in the run's folder.
+        dry_run: Show the recipe and the split, and estimate the time, memory and disk space needed. Train nothing.
     """
     from gliobench.pipeline.dry_run import DryRun
 
@@ -63,33 +63,33 @@ def run(
     if torchrun_process().rank:
         return
     if isinstance(outcome, DryRun):
-        _print_forecast(outcome)
+        _print_dry_run(outcome)
     else:
         print_run(outcome)
 
 
-def _print_forecast(forecast: "DryRun") -> None:
+def _print_dry_run(dry_run: "DryRun") -> None:
     from gliobench.config.schema import flatten
     from gliobench.data.manifests import PARTS
 
-    plan = forecast.plan
+    plan = dry_run.plan
     print(f"# Recipe {plan.recipe_name} for {plan.title}, resolved")
     for key, value in flatten(plan.recipe.model_dump(mode="json", exclude_none=True)).items():
         print(f"{key} = {json.dumps(value)}")
     print()
-    parts = {part: forecast.split.cases(part) for part in PARTS}
-    print_facts(
-        {
-            "Task": f"{plan.task.name}, fold {plan.fold}, seed {plan.seed}, protocol {plan.protocol}",
-            **{part.title(): f"{len(cases):,} cases  {abridged(cases, most=3)}" for part, cases in parts.items()},
-            "Status": plan.status,
-            "Run folder": str(forecast.folder),
-            "Hardware": forecast.hardware,
-            "Disk": f"{forecast.cache_bytes / 1e9:,.2f} GB of cache, "
-            f"and up to {forecast.run_bytes / 1e9:,.2f} GB for the run",
-            "Memory": f"{forecast.peak_memory_bytes / 2**30:.1f} GiB at the peak",
-            "Time": f"about {clock(forecast.seconds)}: {forecast.steps:,} steps of {forecast.seconds_per_step:.2f} s, "
-            f"and {forecast.seconds_per_case:.1f} s to predict a case",
-            **({"Folds": f"{forecast.folds}, each like this one"} if forecast.folds > 1 else {}),
-        }
-    )
+    parts = {part: dry_run.split.cases(part) for part in PARTS}
+    facts = {
+        "Task": f"{plan.task.name}, fold {plan.fold}, seed {plan.seed}, protocol {plan.protocol}",
+        **{part.title(): f"{counted(len(cases), 'case')}  {abridged(cases, most=3)}" for part, cases in parts.items()},
+        "Status": plan.status,
+        "Run folder": str(dry_run.folder),
+        "Hardware": dry_run.hardware,
+        "Disk": f"{dry_run.cache_bytes / 1e9:,.2f} GB of cache, "
+        f"and up to {dry_run.run_bytes / 1e9:,.2f} GB for the run",
+        "Memory": f"{dry_run.peak_memory_bytes / 2**30:.1f} GiB at the peak",
+        "Time": f"about {clock(dry_run.seconds)}: {counted(dry_run.steps, 'step')} of "
+        f"{dry_run.seconds_per_step:.2f} s, and {dry_run.seconds_per_case:.1f} s to predict a case",
+    }
+    if dry_run.folds > 1:
+        facts["Folds"] = f"{dry_run.folds}, each like this one"
+    print_facts(facts)

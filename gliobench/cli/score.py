@@ -26,8 +26,8 @@ def score(
         truth: The reference maps: a flat folder, a BraTS tree, or one file.
         nsd: Add the normalised surface Dice, at this tolerance in millimetres.
         csv: Write a row per case to this file.
-        assume_aligned: The voxels line up, even though the headers disagree.
-        partial: Score the cases that are on both sides. Otherwise any other case is an error.
+        assume_aligned: Treat the voxels as aligned, even if the headers disagree.
+        partial: Score only the cases that have both maps. Without this, an unpaired case is an error.
     """
     scores = gliobench.score(
         predictions,

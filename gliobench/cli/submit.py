@@ -2,6 +2,7 @@ from pathlib import Path
 
 import gliobench
 from gliobench.cli import options
+from gliobench.errors import counted
 
 
 def submit(
@@ -17,16 +18,16 @@ def submit(
     cache: options.Cache = None,
     device: options.Device = "auto",
 ) -> None:
-    """Make the zip for an edition's portal, from runs or from anybody's label maps.
+    """Make the zip for an edition's portal, from runs or from label maps made by any tool.
 
     Args:
         sources: Run folders, which predict as an ensemble; or one folder or archive of label maps.
         out: The zip file to write.
         data: The validation scans. Runs need them. With label maps, each tumour is checked to lie in the brain.
-        partial: Accept that cases are missing. The portal's mean is then over the others.
-        assume_aligned: The maps' voxels are in the scans' order, whatever their headers say.
+        partial: Allow missing cases. The portal then averages over the remaining ones.
+        assume_aligned: Treat the maps as aligned with the scans, even if their headers disagree.
     """
-    made = gliobench.submit(
+    submission = gliobench.submit(
         sources,
         task,
         out=out,
@@ -37,8 +38,9 @@ def submit(
         cache=cache,
         device=device,
     )
-    portal = made.portal
-    print(f"Wrote and checked {made.path}: {len(made.cases)} of {len(portal.cases)} cases, as {portal.convention}.")
+    portal = submission.portal
+    cases = f"{len(submission.cases)} of {counted(len(portal.cases), 'case')}"
+    print(f"Wrote and checked {submission.path}: {cases}, as {portal.convention}.")
     print(f"Upload to  {portal.where}")
     print(f"Status     {portal.status}")
-    print("Afterwards, `gliobench import RUN FILE` records the scores that it returns.")
+    print("Afterwards, `gliobench import RUN FILE` records the scores that the portal returns.")

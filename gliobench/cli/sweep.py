@@ -5,7 +5,7 @@ from cyclopts import Parameter
 
 import gliobench
 from gliobench.cli import options
-from gliobench.cli.display import print_sheet
+from gliobench.cli.display import print_text_table
 from gliobench.errors import InputError, bulleted, counted
 
 
@@ -32,20 +32,20 @@ def sweep(
 
     Args:
         file: A TOML file, or a name from `gliobench list sweeps`.
-        tasks: In place of the file's. Repeatable, like the next three.
-        recipes: In place of the file's.
-        folds: From 0 to 4, or `all`.
-        seeds: In place of the file's.
-        workers: Runs at once on this machine. Default: one for each GPU, or one.
-        cluster: Submit the runs to `slurm`, or to submitit's `local` stand-in for it.
+        tasks: Replaces the file's tasks. Repeatable.
+        recipes: Replaces the file's recipes. Repeatable.
+        folds: Replaces the file's folds: from 0 to 4, or `all`. Repeatable.
+        seeds: Replaces the file's seeds. Repeatable.
+        workers: How many runs to train in parallel on this machine. Default: one per GPU, or one without a GPU.
+        cluster: Submit the runs to `slurm`, or to submitit's `local` executor, which imitates Slurm on this machine.
         slurm: KEY=VALUE for submitit, as in `partition=gpu`. Repeatable.
         dry_run: Show the commands that are still to run, and the table so far.
     """
-    from gliobench.reporting.text_tables import export_sheets, export_suffix
+    from gliobench.reporting.text_tables import export_suffix, export_tables
 
     if export:
         export_suffix(export)
-    done = gliobench.sweep(
+    result = gliobench.sweep(
         file,
         data=data,
         tasks=tasks or (),
@@ -61,15 +61,19 @@ def sweep(
         cache=cache,
         dry_run=dry_run,
     )
-    for job in done.jobs if dry_run else ():
-        print("\n".join(shlex.join(["gliobench", *arguments]) for arguments in job.commands.values()))
-    for title, sheet in done.tables.items():
+    if dry_run:
+        for job in result.jobs:
+            print("\n".join(shlex.join(["gliobench", *arguments]) for arguments in job.commands.values()))
+    for title, table in result.tables.items():
         print(f"\n{title}\n")
-        print_sheet(sheet)
-    if any("Published as" in sheet.header for sheet in done.tables.values()):
-        print("\nPublished figures are the authors', on other cases than the measured ones.")
+        print_text_table(table)
+    if any("Published as" in table.header for table in result.tables.values()):
+        print("\nPublished figures are the authors' own. They were scored on different cases from the measured ones.")
     if export:
-        export_sheets(done.tables, export)
-    if done.failures:
-        reasons = [f"{each.job}: {each.reason}" + f"\nSee {each.log}" * bool(each.log) for each in done.failures]
-        raise InputError(f"{counted(len(reasons), 'failure')}:{bulleted(reasons, 50)}The same command tries again.")
+        export_tables(result.tables, export)
+    if result.failures:
+        reasons = [
+            f"{failure.job}: {failure.reason}" + (f"\nSee {failure.log}" if failure.log else "")
+            for failure in result.failures
+        ]
+        raise InputError(f"{counted(len(reasons), 'failure')}:{bulleted(reasons, 50)}Run the same command to retry.")

@@ -16,12 +16,12 @@ def verify(
     jobs: options.Jobs = None,
 ) -> None:
     """Check a run's hashes, score its predictions again, and predict again from its weights."""
-    found = gliobench.verify(run, data=data, cache=cache, device=device, jobs=jobs)
-    for folder, checks in groupby(found.checks, lambda check: check.run):
+    verification = gliobench.verify(run, data=data, cache=cache, device=device, jobs=jobs)
+    for folder, checks in groupby(verification.checks, lambda check: check.run):
         print(folder)
         print_facts({f"  {check.name}": f"{check.outcome:<9}{check.detail}" for check in checks})
-    if not found.ok:
-        failed = [check.detail for check in found.checks if check.outcome == "failed"]
-        raise InputError(f"{run} is not as it was made:{bulleted(failed)}".rstrip())
-    skipped = sum(check.outcome == "skipped" for check in found.checks)
+    if not verification.ok:
+        failed = [check.detail for check in verification.checks if check.outcome == "failed"]
+        raise InputError(f"{run} failed verification:{bulleted(failed)}".rstrip())
+    skipped = sum(check.outcome == "skipped" for check in verification.checks)
     print(f"No fault was found, but {counted(skipped, 'check')} had to be skipped." if skipped else "Verified.")

@@ -1,4 +1,4 @@
-"""A report's tables: the scores, the same by kind of case, and every case by itself."""
+"""A report's tables: overall scores, scores by subgroup, and scores per case."""
 
 from collections.abc import Mapping
 
@@ -16,44 +16,48 @@ from gliobench.scoring.table import MEAN_DICE, METRIC_TITLES, column_title, deci
 _THIRDS = ("Smallest third", "Middle third", "Largest third")
 
 
-def scores_sheet(table: CaseTable, penalised: Mapping[str, int]) -> TextTable:
+def scores_table(table: CaseTable, penalised: Mapping[str, int]) -> TextTable:
     def row(column: str) -> Cells:
-        values = _defined(table.columns[column])
+        values = _without_nan(table.columns[column])
         figures = {"Mean": values.mean(), **_interval(table, column)}
-        figures |= {"SD": values.std(ddof=1)} if len(values) > 1 else {}
+        if len(values) > 1:
+            figures["SD"] = values.std(ddof=1)
         figures |= dict(
             zip(("Lower quartile", "Median", "Upper quartile"), np.percentile(values, [25, 50, 75]), strict=True)
         )
         counts = {"Cases": str(len(values)), "Penalised": str(penalised.get(column, ""))}
         return (
-            {"Score": column_title(column)} | {title: _number(each, column) for title, each in figures.items()} | counts
+            {"Score": column_title(column)}
+            | {title: _number(value, column) for title, value in figures.items()}
+            | counts
         )
 
     columns = [MEAN_DICE, *by_region(*METRIC_TITLES)]
-    return TextTable.of(row(column) for column in columns if _defined(table.columns.get(column, np.empty(0))).size)
+    return TextTable.of(row(column) for column in columns if _without_nan(table.columns.get(column, np.empty(0))).size)
 
 
-def group_sheets(
+def group_tables(
     table: CaseTable, tested: Mapping[str, Membership], sizes_ml: Mapping[str, float]
 ) -> dict[str, TextTable]:
-    """By site, grade, the manifest's group and tumour size, as far as these are known."""
+    """Mean scores by site, grade, the manifest's group and tumour size: one table for each that is known."""
     listings = {case: listing for case in table.cases if (listing := official_case(case))}
     kinds = {
         "Site": {case: listing.site for case, listing in listings.items()},
         "Grade": {case: listing.grade for case, listing in listings.items()},
-        "Group": {case: each.group for case, each in tested.items()},
+        "Group": {case: membership.group for case, membership in tested.items()},
     }
     groups = {title: _by_kind(table.cases, known) for title, known in kinds.items() if any(known.values())}
-    groups |= {"Tumour size": _by_size(sizes_ml)} if sizes_ml else {}
+    if sizes_ml:
+        groups["Tumour size"] = _by_size(sizes_ml)
     return {
         title: TextTable.of({title: name} | _means(table.only(cases)) for name, cases in members.items())
         for title, members in groups.items()
     }
 
 
-def cases_sheet(table: CaseTable, sizes_ml: Mapping[str, float]) -> TextTable:
-    """Worst first."""
-    columns = [MEAN_DICE, *(each for each in by_region("dice", "hd95", "sensitivity") if each in table.columns)]
+def cases_table(table: CaseTable, sizes_ml: Mapping[str, float]) -> TextTable:
+    """One row per case, with the lowest mean Dice first."""
+    columns = [MEAN_DICE, *(column for column in by_region("dice", "hd95", "sensitivity") if column in table.columns)]
     return TextTable.of(
         {"Case": table.cases[index], "Tumour (ml)": f"{sizes_ml[table.cases[index]]:.1f}" if sizes_ml else ""}
         | {column_title(column): _number(table.columns[column][index], column) for column in columns}
@@ -69,7 +73,8 @@ def _by_kind(cases: list[str], known: Mapping[str, str]) -> dict[str, list[str]]
 
 def _by_size(sizes_ml: Mapping[str, float]) -> dict[str, list[str]]:
     ordered = sorted(sizes_ml, key=sizes_ml.__getitem__)
-    thirds = grouped(ordered, {case: (6 * n + 3) // (2 * len(ordered)) for n, case in enumerate(ordered)}.__getitem__)
+    third_of = {case: (6 * position + 3) // (2 * len(ordered)) for position, case in enumerate(ordered)}
+    thirds = grouped(ordered, third_of.__getitem__)
     return {
         f"{_THIRDS[third]}, {sizes_ml[cases[0]]:.1f} to {sizes_ml[cases[-1]]:.1f} ml": cases
         for third, cases in thirds.items()
@@ -78,7 +83,7 @@ def _by_size(sizes_ml: Mapping[str, float]) -> dict[str, list[str]]:
 
 def _means(table: CaseTable) -> Cells:
     def mean(column: str) -> Cells:
-        values = _defined(table.columns[column])
+        values = _without_nan(table.columns[column])
         return {column_title(column): _number(values.mean(), column) if values.size else ""}
 
     interval = {title: _number(end, MEAN_DICE) for title, end in _interval(table, MEAN_DICE).items()}
@@ -90,7 +95,7 @@ def _interval(table: CaseTable, column: str) -> dict[str, float]:
     return dict(zip(("95 % from", "95 % to"), table.intervals.get(column, ()), strict=False))
 
 
-def _defined(values: Array) -> Array:
+def _without_nan(values: Array) -> Array:
     return values[~np.isnan(values)]
 
 

@@ -14,33 +14,36 @@ from gliobench.scoring.table import MEAN_DICE, Mean, column_title, format_mean
 
 Cells = dict[str, str]
 
-_SHOWN = by_region("dice", "hd95", "sensitivity", "lesion_dice", "lesion_hd95")
+_SHOWN_COLUMNS = by_region("dice", "hd95", "sensitivity", "lesion_dice", "lesion_hd95")
 
 
 def model_name(plan: Plan) -> str:
-    return plan.title + ", pretrained" * bool(plan.pretrained_digest) + ", evaluated" * (len(plan.evaluates) == 1)
+    parts = [plan.title]
+    if plan.pretrained_digest:
+        parts.append("pretrained")
+    if len(plan.evaluates) == 1:
+        parts.append("evaluated")
+    return ", ".join(parts)
 
 
 def recipe_name(plan: Plan) -> str:
     return ", ".join([plan.recipe_name, *(setting_text(*change) for change in plan.recipe_changes.items())])
 
 
-def who(entry: LeaderboardRow) -> Cells:
-    seeds = ", ".join(map(str, entry.seeds))
-    return {"Model": model_name(entry.first), "Recipe": recipe_name(entry.first), "Seeds": seeds}
+def model_recipe_seeds(row: LeaderboardRow) -> Cells:
+    seeds = ", ".join(map(str, row.seeds))
+    return {"Model": model_name(row.first), "Recipe": recipe_name(row.first), "Seeds": seeds}
 
 
-def overall(entry: LeaderboardRow) -> Cells:
-    spread = "" if entry.spread is None else f" ± {entry.spread:.4f}"
-    interval = entry.intervals.get(MEAN_DICE)
-    return {
-        "Mean Dice": f"{entry.mean_dice:.4f}{spread}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
-    }
+def mean_dice(row: LeaderboardRow) -> Cells:
+    spread = "" if row.spread is None else f" ± {row.spread:.4f}"
+    interval = row.intervals.get(MEAN_DICE)
+    return {"Mean Dice": f"{row.mean_dice:.4f}{spread}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")}
 
 
 def by_score(scores: dict[str, Mean], cases: int, intervals: dict[str, Interval]) -> Cells:
-    shown = (column for column in _SHOWN if column in scores)
-    return {column_title(each): format_mean(each, scores[each], cases, intervals.get(each)) for each in shown}
+    shown = (column for column in _SHOWN_COLUMNS if column in scores)
+    return {column_title(column): format_mean(column, scores[column], cases, intervals.get(column)) for column in shown}
 
 
 def standing(standing: Standing) -> Cells:
@@ -53,14 +56,14 @@ def standing(standing: Standing) -> Cells:
     }
 
 
-def cost(entry: LeaderboardRow) -> Cells:
-    times = [record.seconds["train"] for record in entry.records if "train" in record.seconds]
+def cost(row: LeaderboardRow) -> Cells:
+    times = [record.seconds["train"] for record in row.records if "train" in record.seconds]
     return {
-        "Parameters": f"{entry.first.params:,}",
-        "GMACs": f"{entry.first.macs / 1e9:,.1f}",
+        "Parameters": f"{row.first.params:,}",
+        "GMACs": f"{row.first.macs / 1e9:,.1f}",
         "Training": clock(fmean(times)) if times else "",
-        "Hardware": "; ".join(sorted({record.environment.hardware for record in entry.records})),
-        "Status": entry.first.status,
+        "Hardware": "; ".join(sorted({record.environment.hardware for record in row.records})),
+        "Status": row.first.status,
     }
 
 

@@ -1,4 +1,4 @@
-"""The command that makes a record again. Capitals stand for paths, which records never hold."""
+"""The command that reproduces a record. Records hold no paths, so the placeholders RUN and DATA stand for them."""
 
 import shlex
 from dataclasses import replace
@@ -19,16 +19,19 @@ def command(plan: Plan, all_folds: bool = False) -> str:
     else:
         fold = "all" if all_folds else str(plan.fold)
         words = ["run", plan.title, task, "--recipe", plan.recipe_name, "--fold", fold, "--seed", str(plan.seed)]
-        settings = _typed_settings(plan)
-    words += ["--data", "DATA"] * (not plan.task.phantoms) + ["--partial"] * bool(plan.cases.missing)
+        settings = _explicit_settings(plan)
+    if not plan.task.phantoms:
+        words += ["--data", "DATA"]
+    if plan.cases.missing:
+        words.append("--partial")
     words += [word for setting in settings.items() for word in ("--set", setting_text(*setting))]
     return " ".join(shlex.join(["gliobench", *words]).splitlines())
 
 
-def _typed_settings(plan: Plan) -> Table:
-    """Those that the variant's name does not bring with it."""
+def _explicit_settings(plan: Plan) -> Table:
+    """The settings that need `--set`, because the variant's name does not imply them."""
     model = MODELS.get(plan.model)
     implied = flatten(replace(model, variant=plan.variant).variant_settings) if model else {}
     recipe = flatten(plan.recipe.model_dump(mode="json"))
-    undone = {key: recipe[key] for key, value in implied.items() if recipe.get(key, value) != value}
-    return {key: value for key, value in plan.recipe_changes.items() if key not in implied} | undone
+    overridden = {key: recipe[key] for key, value in implied.items() if recipe.get(key, value) != value}
+    return {key: value for key, value in plan.recipe_changes.items() if key not in implied} | overridden

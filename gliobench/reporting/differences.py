@@ -1,4 +1,4 @@
-"""A comparison's table."""
+"""The table that `gliobench compare` prints."""
 
 import math
 
@@ -8,7 +8,7 @@ from gliobench.reporting.text_tables import TextTable
 from gliobench.scoring.table import column_title
 
 
-def differences_sheet(pairing: Pairing) -> TextTable:
+def differences_table(pairing: Pairing) -> TextTable:
     return TextTable.of(map(_row, pairing.differences))
 
 

@@ -15,27 +15,31 @@ from gliobench.results.run import LOCAL_LEADERBOARD, Run
 
 
 def update_leaderboard(board: Path, runs: Sequence[Run]) -> list[Path]:
-    """Add a record for each of `runs`, generate the pages anew, and return their paths."""
-    from filelock import FileLock  # a third of this module's import time
+    """Add a record for each of `runs`, regenerate the pages, and return their paths."""
+    from filelock import FileLock  # imported here because it would be a third of this module's import time
 
     results = board / "results"
     added = [record_of(run) for run in runs]
     results.mkdir(parents=True, exist_ok=True)
-    with FileLock(results / ".lock"):  # runs that end together each get their row
+    with FileLock(results / ".lock"):  # so that runs that finish at the same time all get their row
         records = {path: Record.read(path) for path in results.glob("[!.]*.json")}
-        homes = {_fingerprint(record): path for path, record in records.items()}  # adding a run twice leaves one
-        new = {homes.get(key := _fingerprint(each), results / f"{each.name}-{key[:8]}.json"): each for each in added}
+        # A run that is added twice overwrites its own record.
+        known_paths = {_fingerprint(record): path for path, record in records.items()}
+        new = {}
+        for record in added:
+            fingerprint = _fingerprint(record)
+            new[known_paths.get(fingerprint, results / f"{record.name}-{fingerprint[:8]}.json")] = record
         files = _render(board, [record for _, record in sorted((records | new).items())])
-        ours = {path for path in [*board.glob("*.md"), *board.glob(f"{FIGURES}/*.svg")] if _is_generated(path)}
-        if theirs := [path for path in files if path.exists() and path not in ours]:
-            raise InputError(f"{theirs[0]} is not a generated page, and would be lost. Give another --dir.")
+        generated = {path for path in [*board.glob("*.md"), *board.glob(f"{FIGURES}/*.svg")] if _is_generated(path)}
+        if foreign_files := [path for path in files if path.exists() and path not in generated]:
+            raise InputError(f"{foreign_files[0]} is not a generated page, and would be lost. Give another --dir.")
 
         for path, record in new.items():
             record.write(path)
         for path, text in files.items():
-            if path not in ours or path.read_bytes() != text.encode():
+            if path not in generated or path.read_bytes() != text.encode():
                 write_atomically(path, text)
-        for stale in ours - files.keys():
+        for stale in generated - files.keys():
             stale.unlink()
     return [path for path in files if path.suffix == ".md"]
 
@@ -61,10 +65,11 @@ def _fingerprint(record: Record) -> str:
 
 
 def _render(board: Path, records: list[Record]) -> dict[Path, str]:
-    own = (board / FILE_NAME).exists()
-    published = read_published(board / FILE_NAME) if own else shipped_scores()
+    has_own_published = (board / FILE_NAME).exists()
+    published = read_published(board / FILE_NAME) if has_own_published else shipped_scores()
     costs = [_read_cost(path) for path in sorted(board.glob("costs/[!.]*.json"))]
-    return {board / name: text for name, text in render_pages(records, published, costs, every_task=own).items()}
+    pages = render_pages(records, published, costs, every_task=has_own_published)
+    return {board / name: text for name, text in pages.items()}
 
 
 def _read_cost(path: Path) -> ProfileSummary:

@@ -22,8 +22,9 @@ _PIXELS = 480
 def overlays(
     case: Prepared, prediction: Path, conventions: tuple[Convention, Convention], with_scan: bool
 ) -> dict[str, bytes]:
-    """PNG files by title, of the axial slice with most tumour in either map. `conventions` are of the prediction
-    and of the truth.
+    """PNG images, by title, of the axial slice with the most tumour in either map.
+
+    `conventions` holds the label convention of the prediction, then that of the reference map.
     """
     summary, volume = case.summary, read_volume(prediction)
     predicted = nearest(volume.geometry.to_brats_axes(volume.voxels), summary.shape)

@@ -10,23 +10,23 @@ from gliobench.reporting.charts import COLOURS, Axis, Chart
 from gliobench.scoring.table import METRIC_TITLES, RATIOS
 
 _WIDTH, _HEIGHT = 520, 260
-_MOST_POINTS = 400
+_MAX_POINTS = 400
 
 
 def distribution(table: CaseTable, metric: str, names: Sequence[str]) -> str:
-    """A dot for each case over a bar from quartile to quartile, for each region. `names` are the cases'."""
-    by_row = {region: table.columns[f"{metric}_{region}"] for region in reversed(REGIONS)}
-    defined = [value for values in by_row.values() for value in values if not np.isnan(value)] or [1.0]
+    """For each region, a dot per case over a bar that spans the interquartile range. `names` label the dots."""
+    by_region = {region: table.columns[f"{metric}_{region}"] for region in reversed(REGIONS)}
+    defined = [value for values in by_region.values() for value in values if not np.isnan(value)] or [1.0]
     title = METRIC_TITLES[metric]
     if metric in RATIOS:
-        across = Axis.around(title, [*defined, 1.0])
+        x_axis = Axis.around(title, [*defined, 1.0])
     else:
-        across = Axis(f"{title} (mm)", -0.08, 1.2 * max(*defined, 2), "log1p")
-    rows = Axis("", -0.6, len(by_row) - 0.4, names=[region.upper() for region in by_row])
-    chart = Chart(f"{title} of each case", across, rows, _WIDTH, _HEIGHT)
+        x_axis = Axis(f"{title} (mm)", -0.08, 1.2 * max(*defined, 2), "log1p")
+    y_axis = Axis("", -0.6, len(by_region) - 0.4, names=[region.upper() for region in by_region])
+    chart = Chart(f"{title} of each case", x_axis, y_axis, _WIDTH, _HEIGHT)
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(names))
     radius = 3.5 if len(names) < 100 else 2
-    for row, (values, colour) in enumerate(zip(by_row.values(), COLOURS[2::-1], strict=True)):
+    for row, (values, colour) in enumerate(zip(by_region.values(), COLOURS[2::-1], strict=True)):
         shown = np.flatnonzero(~np.isnan(values))
         if shown.size:
             lower, median, upper = np.percentile(values[shown], [25, 50, 75])
@@ -49,11 +49,12 @@ def learning_curve(logs: Mapping[int, Sequence[Mapping[str, float]]], key: str, 
         colour = COLOURS[fold % len(COLOURS)]
         chart.line(points, colour)
         chart.dot(points[-1], colour, f"Fold {fold}: {points[-1][1]:.3f}", radius=3)
-    for fold, points in curves.items() if len(curves) > 1 else ():
-        chart.label(points[len(points) // 3], f"fold {fold}", COLOURS[fold % len(COLOURS)])
+    if len(curves) > 1:
+        for fold, points in curves.items():
+            chart.label(points[len(points) // 3], f"fold {fold}", COLOURS[fold % len(COLOURS)])
     return chart.svg()
 
 
 def _smoothed(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    parts = np.array_split(np.array(points), min(len(points), _MOST_POINTS))
+    parts = np.array_split(np.array(points), min(len(points), _MAX_POINTS))
     return [(float(part[-1, 0]), float(part[:, 1].mean())) for part in parts]

@@ -1,4 +1,4 @@
-"""Tables of text, as Markdown, CSV or LaTeX. Whatever a cell holds stays text in each."""
+"""Tables of text, as Markdown, CSV or LaTeX. Cells are escaped, so that none acts as markup or as a formula."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,8 +16,8 @@ SUFFIXES = (".csv", ".tex", ".md")
 
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?")
 _LATEX = {
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # at the start of a row, they would be arguments of its `\\`
+    **{char: "\\" + char for char in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row, they would be arguments of its `\\`
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -36,11 +36,11 @@ class Link(str):
 class TextTable:
     header: list[str]
     rows: list[list[str]]
-    """An empty cell has no value."""
+    """An empty string marks a missing value."""
 
     @classmethod
     def of(cls, rows: Iterable[Mapping[str, str]]) -> Self:
-        """From rows by title. A column with nothing in it is left out."""
+        """Build a table from rows that map column titles to cells. Empty columns are left out."""
         listed = list(rows)
         titles: list[str] = []
         for row in sorted(listed, key=len, reverse=True):
@@ -76,17 +76,17 @@ class TextTable:
         return "\n".join([*lines, r"\end{tabular}", ""])
 
     def export(self, file: PathLike) -> None:
-        """In the format that the file's suffix names."""
+        """Write the table in the format that the file's suffix names."""
         texts = (self.csv(), self.latex(), self.markdown() + "\n")
         write_atomically(Path(file), texts[SUFFIXES.index(export_suffix(file))])
 
 
-def export_sheets(sheets: Mapping[str, TextTable], file: PathLike) -> None:
-    """As one table. If there are several, its first column holds their titles."""
+def export_tables(tables: Mapping[str, TextTable], file: PathLike) -> None:
+    """Write `tables` as one table. If there are several, an added first column holds their titles."""
     rows = (
-        {"Table": title * (len(sheets) > 1)} | dict(zip(sheet.header, row, strict=True))
-        for title, sheet in sheets.items()
-        for row in sheet.rows
+        {"Table": title if len(tables) > 1 else ""} | dict(zip(table.header, row, strict=True))
+        for title, table in tables.items()
+        for row in table.rows
     )
     TextTable.of(rows).export(file)
 
@@ -109,4 +109,4 @@ def _markdown_cell(cell: str) -> str:
 def _latex_cell(cell: str) -> str:
     if cell.startswith("-") and _NUMBER.fullmatch(cell):
         return f"$-${cell[1:]}"
-    return "".join(_LATEX.get(sign, sign) for sign in " ".join(cell.split()))
+    return "".join(_LATEX.get(char, char) for char in " ".join(cell.split()))

@@ -1,4 +1,4 @@
-"""From the combinations of a sweep to the folders that they fill, and the jobs that are still to do."""
+"""Expanding a sweep's combinations into run folders, and queueing a job for each unfinished run."""
 
 from dataclasses import dataclass, field
 from itertools import product
@@ -33,7 +33,7 @@ class JobQueue:
     partial: bool
     jobs: dict[str, Job] = field(default_factory=dict)
     failures: dict[str, Failure] = field(default_factory=dict)
-    """Of combinations that cannot even start, by reason."""
+    """The combinations that cannot start, keyed by the error message."""
     _cohorts: dict[str, Cohort | InputError] = field(default_factory=dict)
 
     def add(self, spec: SweepSpec) -> list[CombinationRuns]:
@@ -43,16 +43,16 @@ class JobQueue:
         rows = []
         for combination in spec.combinations():
             try:
-                rows.append(self._add_point(combination, spec, folds))
+                rows.append(self._add_combination(combination, spec, folds))
             except InputError as error:
                 self.failures.setdefault(str(error), Failure(f"{combination.model} on {combination.task}", str(error)))
                 rows.append(CombinationRuns(combination, []))
         return rows
 
-    def _add_point(self, combination: Combination, spec: SweepSpec, folds: list[Fold]) -> CombinationRuns:
-        # Options that change only how weights are used share one training, and each evaluate it.
+    def _add_combination(self, combination: Combination, spec: SweepSpec, folds: list[Fold]) -> CombinationRuns:
+        # Combinations that differ only in inference or post-processing share one training run, and each evaluates it.
         training = spec.set | {
-            key: each for key, each in combination.options.items() if not key.startswith(AFTER_TRAINING)
+            key: value for key, value in combination.options.items() if not key.startswith(AFTER_TRAINING)
         }
         experiments = [
             Experiment.of(combination.model, combination.task, combination.recipe, training, seed)
@@ -60,43 +60,49 @@ class JobQueue:
         ]
         model, default = experiments[0].method.model, experiments[0].task.recipe
         trained, full = (
-            model.with_recipe(combination.recipe, each, default).recipe
-            for each in (training, training | combination.options)
+            model.with_recipe(combination.recipe, settings, default).recipe
+            for settings in (training, training | combination.options)
         )
-        cohort, afterwards = self._cohort(combination.task, experiments[0]), differences(trained, full)
+        cohort, eval_settings = self._cohort(combination.task, experiments[0]), differences(trained, full)
 
-        shared = [*("--data", str(cohort.place)), *(["--cache", str(self.cache)] if self.cache else [])]
-        shared += ["--partial"] * self.partial
+        shared = ["--data", str(cohort.place)]
+        if self.cache:
+            shared += ["--cache", str(self.cache)]
+        if self.partial:
+            shared.append("--partial")
         recipe, folders = ["--recipe", combination.recipe] if combination.recipe else [], []
         for experiment, fold in product(experiments, folds):
             for split in training_splits(experiment, cohort, fold):
                 plan = plan_training(experiment, cohort, split)
                 run = RUNS / plan.name
                 if not _is_finished(run, plan):
-                    which = ["--fold", str(plan.fold), "--seed", str(plan.seed)]
+                    fold_and_seed = ["--fold", str(plan.fold), "--seed", str(plan.seed)]
                     self._queue(
-                        plan, run, ["run", combination.model, combination.task, *recipe, *which, *shared], training
+                        plan,
+                        run,
+                        ["run", combination.model, combination.task, *recipe, *fold_and_seed, *shared],
+                        training,
                     )
-                folders.append(RUNS / f"{plan.name}-eval-{digest(afterwards)[:6]}" if afterwards else run)
-                if afterwards and not _is_evaluated(folders[-1], run, plan):
-                    self._queue(plan, folders[-1], ["evaluate", str(run), combination.task, *shared], afterwards)
+                folders.append(RUNS / f"{plan.name}-eval-{digest(eval_settings)[:6]}" if eval_settings else run)
+                if eval_settings and not _is_evaluated(folders[-1], run, plan):
+                    self._queue(plan, folders[-1], ["evaluate", str(run), combination.task, *shared], eval_settings)
         return CombinationRuns(combination, list(dict.fromkeys(folders)))
 
     def _queue(self, plan: Plan, folder: Path, arguments: list[str], settings: Table) -> None:
         job = self.jobs.setdefault(plan.name, Job(plan.name, LOGS / f"{plan.name}.log"))
         job.commands[folder] = [
             *arguments,
-            *(f"--set={setting_text(*each)}" for each in settings.items()),
+            *(f"--set={setting_text(*setting)}" for setting in settings.items()),
             f"--out={folder}",
         ]
 
     def _cohort(self, name: str, experiment: Experiment) -> Cohort:
-        """Checked and cached here, once, so that jobs neither race to do it nor queue only to fail."""
+        """Check and cache the data once, here, so that jobs do not race to do it and bad data fails before queueing."""
         if name not in self._cohorts:
-            task, own = experiment.task, data_folder(self.data) / experiment.task.name
+            task, task_folder = experiment.task, data_folder(self.data) / experiment.task.name
             try:
-                data = None if task.phantoms else own if own.is_dir() else self.data
-                self._cohorts[name] = load_cohort(task, data, self.cache, None, self.partial)
+                data = task_folder if task_folder.is_dir() else self.data
+                self._cohorts[name] = load_cohort(task, None if task.phantoms else data, self.cache, None, self.partial)
             except InputError as error:
                 self._cohorts[name] = error
         if isinstance(cohort := self._cohorts[name], InputError):
@@ -105,7 +111,7 @@ class JobQueue:
 
 
 def _is_finished(run: Path, plan: Plan) -> bool:
-    """A folder that holds something else is left for the job to report."""
+    """A folder that holds a different run counts as unfinished, so that the job reports the conflict."""
     folder = RunFolder(run)
     return folder.result_file.exists() and folder.result().identity(resolved=False) == plan.identity(resolved=False)
 

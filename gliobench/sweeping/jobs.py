@@ -1,4 +1,4 @@
-"""Carrying out commands, each in a process of its own, so that a crash or a lack of memory ends only one."""
+"""Running each command in its own process, so that a crash or running out of memory ends only that command."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_LINES_OF_ERROR = 4
+_ERROR_TAIL_LINES = 4
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Job:
     name: str
     log: Path
     commands: dict[Path, list[str]] = field(default_factory=dict)
-    """gliobench's arguments, by the folder that they fill."""
+    """The arguments of each gliobench command, keyed by the folder that it writes."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Launcher:
     """Runs jobs from any number of threads, and can stop them all."""
 
     def __init__(self, threads: int) -> None:
-        """`threads` is each run's share of the cores. With more, runs side by side slow each other many times over."""
+        """`threads` is each run's share of the cores. Oversubscribed cores make parallel runs many times slower."""
         self._environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
         self._stopping = False
 
-    def carry_out(self, job: Job, device: str) -> Failure | None:
+    def run(self, job: Job, device: str) -> Failure | None:
         job.log.parent.mkdir(parents=True, exist_ok=True)
         for arguments in job.commands.values():
             command = [sys.executable, "-P", "-m", "gliobench", *arguments, "--device", device]
@@ -47,7 +47,7 @@ class Launcher:
                 if self._stopping:
                     return Failure(job.name, "It was stopped.", terminated=True)
                 start = log.tell()
-                # In its own session it gets no signal but ours: a second one would cost it its checkpoint.
+                # In its own session the run gets only our signal. A second would end it before it saves a checkpoint.
                 process = subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
@@ -61,19 +61,19 @@ class Launcher:
             with self._lock:
                 self._running.remove(process)
             if status:
-                return Failure(job.name, _reason(status, job.log, start), job.log, status == -signal.SIGTERM)
+                return Failure(job.name, _failure_reason(status, job.log, start), job.log, status == -signal.SIGTERM)
         return None
 
     def stop(self) -> None:
-        """Each run saves a checkpoint and ends, and no other starts."""
+        """Ask every running job to save a checkpoint and exit, and start no more."""
         with self._lock:
             self._stopping = True
             for process in self._running:
                 process.terminate()
 
 
-def _reason(status: int, log: Path, start: int) -> str:
+def _failure_reason(status: int, log: Path, start: int) -> str:
     if status < 0:
-        hint = ", as happens when memory runs out" * (status == -signal.SIGKILL)
+        hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
         return f"It was ended by {signal.Signals(-status).name}{hint}."
-    return "\n".join(log.read_bytes()[start:].decode(errors="replace").splitlines()[-_LINES_OF_ERROR:])
+    return "\n".join(log.read_bytes()[start:].decode(errors="replace").splitlines()[-_ERROR_TAIL_LINES:])

@@ -1,4 +1,4 @@
-"""Jobs on this machine: one at a time on each device."""
+"""Running jobs on this machine, one at a time on each device."""
 
 import logging
 import time
@@ -12,12 +12,12 @@ from gliobench.runtime.signals import deferred_signals
 from gliobench.runtime.workers import default_jobs
 from gliobench.sweeping.jobs import Failure, Job, Launcher
 
-_SECONDS_BETWEEN_LOOKS = 0.2
+_POLL_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
 
 
-def slots(device: str, workers: int | None) -> list[str]:
+def worker_devices(device: str, workers: int | None) -> list[str]:
     """The device of each worker. By default there is one for each GPU."""
     chosen = pick_device(device)
     is_any_gpu = chosen.type == "cuda" and chosen.index is None
@@ -25,27 +25,27 @@ def slots(device: str, workers: int | None) -> list[str]:
     return list(islice(cycle(devices), workers or len(devices)))
 
 
-def run_here(jobs: list[Job], devices: list[str]) -> list[Failure]:
-    free = SimpleQueue[str]()
+def run_locally(jobs: list[Job], devices: list[str]) -> list[Failure]:
+    free_devices = SimpleQueue[str]()
     for device in devices:
-        free.put(device)
+        free_devices.put(device)
     launcher = Launcher(threads=max(1, default_jobs() // len(devices)) if len(devices) > 1 else 0)
 
     def work(number: int, job: Job) -> Failure | None:
-        device, started = free.get(), time.monotonic()
+        device, started = free_devices.get(), time.monotonic()
         log.info(f"{number}/{len(jobs)} {job.name} starts on {device}. Its log is {job.log}")
         try:
-            failure = launcher.carry_out(job, device)
+            failure = launcher.run(job, device)
         finally:
-            free.put(device)
+            free_devices.put(device)
         log.info(
             f"{number}/{len(jobs)} {'stopped' if failure else 'finished'} after {clock(time.monotonic() - started)}"
         )
         return failure
 
     with deferred_signals() as signals, ThreadPoolExecutor(len(devices)) as pool:
-        outcomes = [pool.submit(work, *each) for each in enumerate(jobs, 1)]
-        while not signals and wait(outcomes, _SECONDS_BETWEEN_LOOKS).not_done:
+        outcomes = [pool.submit(work, number, job) for number, job in enumerate(jobs, 1)]
+        while not signals and wait(outcomes, _POLL_SECONDS).not_done:
             pass
         pool.shutdown(wait=False, cancel_futures=True)
         launcher.stop()

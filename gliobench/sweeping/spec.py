@@ -24,7 +24,7 @@ Dotted = Annotated[T, BeforeValidator(lambda given: flatten(given) if isinstance
 
 
 class Combination(NamedTuple):
-    """A row of the sweep's table, which its folds and seeds make up."""
+    """One row of the sweep's table. It is run once for each fold and seed."""
 
     model: str
     task: str
@@ -42,21 +42,21 @@ class SweepSpec(Frozen):
     models: Several[str]
     tasks: Several[str]
     recipes: Several[str] | None = None
-    """Left out, each model's default on the task."""
+    """If left out, each model uses its default recipe for the task."""
     options: Several[Dotted[dict[str, Several[JsonValue]]]] = Field(default_factory=lambda: [Table()])
     """Tables of recipe keys, each with its values. Every combination within a table is run."""
     folds: Several[int | Literal["all"]] | None = None
     seeds: Several[int] = Field(default_factory=lambda: [0])
     set: Dotted[dict[str, JsonValue]] = Field(default_factory=dict)
-    """For every run."""
+    """Recipe settings that apply to every run."""
     published: PaperTable | None = None
     """The rows of published.csv to show beside the measured ones."""
 
     def combinations(self) -> Iterator[Combination]:
         combinations = sum(math.prod(map(len, table.values())) for table in self.options)
         recipes: list[str | None] = [*self.recipes] if self.recipes else [None]
-        sides = (len(self.models), len(self.tasks), len(recipes), len(self.folds or [0]), len(self.seeds))
-        if (count := combinations * math.prod(sides)) > MAX_RUNS:
+        axis_lengths = (len(self.models), len(self.tasks), len(recipes), len(self.folds or [0]), len(self.seeds))
+        if (count := combinations * math.prod(axis_lengths)) > MAX_RUNS:
             raise InputError(f"This sweep has {count:,} runs, and the limit is {MAX_RUNS:,}.")
         for task, recipe, model, table in product(self.tasks, recipes, self.models, self.options):
             for values in product(*table.values()):
@@ -76,16 +76,16 @@ def shipped_sweeps() -> dict[str, Table]:
 
 
 def find_specs(name: PathLike, overrides: Table) -> list[SweepSpec]:
-    """Those of a shipped sweep or a TOML file. `overrides` replace its keys, but add to `set`."""
-    table = _table(name)
-    tables = [_table(each) for each in _Series.parse(table, "sweep").sweeps] if "sweeps" in table else [table]
+    """Read a shipped sweep or a TOML file. `overrides` replace its keys, except that `set` is merged."""
+    table = _read_sweep(name)
+    tables = [_read_sweep(part) for part in _Series.parse(table, "sweep").sweeps] if "sweeps" in table else [table]
     specs = [
-        SweepSpec.parse(each | {key: value for key, value in overrides.items() if key != "set"}, "sweep")
-        for each in tables
+        SweepSpec.parse(part | {key: value for key, value in overrides.items() if key != "set"}, "sweep")
+        for part in tables
     ]
     return [spec.replace(set=spec.set | flatten(overrides.get("set", {}))) for spec in specs]
 
 
-def _table(name: PathLike) -> Table:
+def _read_sweep(name: PathLike) -> Table:
     is_file = str(name).lower().endswith(".toml")
     return read_toml(Path(name)) if is_file else choose("sweep", str(name), shipped_sweeps())

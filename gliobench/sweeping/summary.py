@@ -18,49 +18,52 @@ from gliobench.sweeping.spec import SweepSpec
 
 def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
     wanted = (spec.published.source, str(spec.published.table)) if spec.published else None
-    published = [each for each in shipped_scores() if (each.source, each.table) == wanted]
+    published = [score for score in shipped_scores() if (score.source, score.table) == wanted]
     lines, matched = [], []
     for row in rows:
-        same = [
-            each
-            for each in published
-            if (each.model, each.changes) == (row.combination.model.lower(), row.combination.options)
+        matches = [
+            score
+            for score in published
+            if (score.model, score.changes) == (row.combination.model.lower(), row.combination.options)
         ]
-        same = [each for each in same if each.task == row.combination.task.lower()] or same
-        matched += same
-        who = {
+        matches = [score for score in matches if score.task == row.combination.task.lower()] or matches
+        matched += matches
+        identity = {
             "Model": row.combination.model,
             "Options": " ".join(setting_text(*option) for option in row.combination.options.items()),
             "Task": row.combination.task,
         }
-        finished: list[LeaderboardRow | None] = [*_finished(row.folders)]
-        for entry in finished or [None]:
-            figures = _measured(entry) if entry else {"Status": "not run"}
-            lines += [who | figures | _beside(each, entry) for each in same] or [who | figures]
-    return TextTable.of(lines + [_beside(each, None) for each in published if each not in matched])
+        finished: list[LeaderboardRow | None] = [*_finished_rows(row.folders)]
+        for pooled in finished or [None]:
+            figures = _measured_cells(pooled) if pooled else {"Status": "not run"}
+            lines += [identity | figures | _published_cells(score, pooled) for score in matches] or [identity | figures]
+    return TextTable.of(lines + [_published_cells(score, None) for score in published if score not in matched])
 
 
-def _finished(folders: list[Path]) -> list[LeaderboardRow]:
+def _finished_rows(folders: list[Path]) -> list[LeaderboardRow]:
     found = entries(record_of(Run.read(folder)) for folder in folders if RunFolder(folder).result_file.exists())
     return beyond_pools(found, found)
 
 
-def _measured(entry: LeaderboardRow) -> cells.Cells:
-    means = {column: entry.scores[column].mean for column in by_region("dice", "hd95")}
-    figures = {MEAN_DICE: entry.mean_dice} | means
+def _measured_cells(pooled: LeaderboardRow) -> cells.Cells:
+    means = {column: pooled.scores[column].mean for column in by_region("dice", "hd95")}
+    figures = {MEAN_DICE: pooled.mean_dice} | means
     return {
-        "Recipe": entry.first.recipe_name,
-        "Folds": " ".join(map(str, entry.folds)),
-        "Seeds": " ".join(map(str, entry.seeds)),
-        "Cases": str(entry.cases),
-        **{column_title(name): "" if each is None else f"{each:.{decimals(name)}f}" for name, each in figures.items()},
-        "SD over seeds": "" if entry.spread is None else f"{entry.spread:.4f}",
-        "Status": entry.first.status,
+        "Recipe": pooled.first.recipe_name,
+        "Folds": " ".join(map(str, pooled.folds)),
+        "Seeds": " ".join(map(str, pooled.seeds)),
+        "Cases": str(pooled.cases),
+        **{
+            column_title(name): "" if value is None else f"{value:.{decimals(name)}f}"
+            for name, value in figures.items()
+        },
+        "SD over seeds": "" if pooled.spread is None else f"{pooled.spread:.4f}",
+        "Status": pooled.first.status,
     }
 
 
-def _beside(published: PublishedScore, entry: LeaderboardRow | None) -> cells.Cells:
-    imported = ((record, each) for record in (entry.records if entry else ()) for each in record.official)
+def _published_cells(published: PublishedScore, pooled: LeaderboardRow | None) -> cells.Cells:
+    imported = ((record, portal) for record in (pooled.records if pooled else ()) for portal in record.official)
     gaps = [found.mean_dice for pair in imported if (found := gap(*pair, [published]))]
     return {
         "Published as": published.method,

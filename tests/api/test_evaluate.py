@@ -33,7 +33,7 @@ def test_other_inference_settings_reuse_the_weights(brief_run, phantoms):
     assert before == {path: path.stat().st_mtime_ns for path in brief_run.folder.rglob("*")}
 
 
-def test_what_needs_training_again_is_refused(brief_run):
+def test_a_setting_that_needs_retraining_is_refused(brief_run):
     with pytest.raises(InputError, match=r"data\.normalise cannot change"):
         gliobench.evaluate(brief_run.folder, "toy", settings={"data.normalise": "clipped-zscore"})
 
@@ -41,7 +41,7 @@ def test_what_needs_training_again_is_refused(brief_run):
 def test_a_patient_seen_in_one_edition_is_left_out_of_another(phantoms):
     by_patient = {patient_of(case): case for case in training_folds("brats2021")}
     old = list(training_folds("brats2020"))[:12]
-    sources = iter(sorted(phantoms.iterdir()))  # other voxels under each name, so only the names can tell
+    sources = iter(sorted(phantoms.iterdir()))  # the scans all differ, so only the names can reveal a shared patient
     for name in (*old, *(by_patient[patient_of(case)] for case in old[:10]), "BraTS2021_00000"):
         link_case(next(sources), Path("data"), name)
     trained = brief("data", task="brats2020", partial=True)
@@ -81,7 +81,7 @@ def test_members_past_the_budget_are_not_kept_and_the_maps_are_the_same(brief_ru
 
     def networks():
         gc.collect()
-        return sum(type(each).__name__ == "SCENet" for each in gc.get_objects())
+        return sum(type(instance).__name__ == "SCENet" for instance in gc.get_objects())
 
     before = networks()
     assert max(networks() for _ in ensemble.Ensemble(runs, torch.device("cpu"))) - before == 2

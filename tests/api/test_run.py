@@ -86,7 +86,7 @@ def test_another_label_convention_trains_and_scores_the_same(cohort):
     assert (swapped.result.weights_digest, swapped.scores) == (plain.result.weights_digest, plain.scores)
 
 
-def test_a_folder_is_never_taken_over(cohort):
+def test_a_folder_with_other_contents_is_never_overwritten(cohort):
     brief(cohort, out="run")
     with pytest.raises(InputError, match=r"train\.steps was 4, and is now 5"):
         brief(cohort, out="run", settings=BRIEF | {"train.steps": 5})
@@ -112,7 +112,7 @@ def test_a_dry_run_tells_what_the_run_would_be_and_writes_none(cohort, capsys, m
             "--recipe",
             "toy",
             "--dry-run",
-            *(f"--set={k}={v}" for k, v in BRIEF.items()),
+            *(f"--set={key}={value}" for key, value in BRIEF.items()),
         ]
     )
     recipe, facts = capsys.readouterr().out.split("\n\n")

@@ -20,7 +20,7 @@ def run(brief_run):
 
 
 def outcomes(run, kind, **options):
-    return {each.name: each.detail for each in gliobench.verify(run, **options).checks if each.outcome == kind}
+    return {check.name: check.detail for check in gliobench.verify(run, **options).checks if check.outcome == kind}
 
 
 def edit_json(path, change):
@@ -29,8 +29,8 @@ def edit_json(path, change):
     path.write_text(json.dumps(content))
 
 
-def cover_up(run, **changes):
-    """As a forger would who knows about the checksums."""
+def rewrite_checksums(run, **changes):
+    """Rewrite the checksums, so that they do not reveal the edit."""
     finish(RunFolder(run), RunFolder(run).result().replace(**changes))
 
 
@@ -54,7 +54,7 @@ def test_removed_checksums_are_noticed(run):
 
 def test_a_raised_mean_is_caught_despite_new_checksums(run):
     edit_json(run / "result.json", lambda result: result["scores"]["dice_et"].update(mean=0.99))
-    cover_up(run)
+    rewrite_checksums(run)
     assert "dice_et is 0.99 in result.json" in outcomes(run, "failed")["Result"]
 
 
@@ -62,16 +62,16 @@ def test_a_prediction_replaced_by_the_truth_is_caught_twice(run, phantoms):
     path = min((run / "predictions").iterdir())
     case = path.name.removesuffix(".nii.gz")
     shutil.copy(phantoms / case / f"{case}_seg.nii.gz", path)
-    cover_up(run)
+    rewrite_checksums(run)
     failed = outcomes(run, "failed")
     assert list(failed) == ["Scoring again", "Predicting again"]
     assert all(case in detail for detail in failed.values())
 
 
 def test_other_weights_are_caught_by_predicting_again(run):
-    weights = {name: each.clone() for name, each in load_file(run / "model.safetensors").items()}
+    weights = {name: tensor.clone() for name, tensor in load_file(run / "model.safetensors").items()}
     save_file(weights | {"head.bias": weights["head.bias"] + 5}, run / "model.safetensors")
-    cover_up(run, weights_digest=file_digest(run / "model.safetensors"))
+    rewrite_checksums(run, weights_digest=file_digest(run / "model.safetensors"))
     assert list(outcomes(run, "failed")) == ["Predicting again"]
 
 
@@ -84,7 +84,7 @@ def test_data_that_has_moved_is_skipped_and_data_that_has_changed_fails(cohort):
     assert "Data" in outcomes(run, "failed", data=moved)
 
 
-def test_a_run_with_only_the_first_keys_of_format_1_opens_whole(run, brief_run, phantoms):
+def test_a_run_with_only_the_original_keys_of_format_1_still_works(run, brief_run, phantoms):
     """The oldest committed record shows which keys those are."""
     oldest = json.loads((ROOT / "leaderboard/results/scenet-toy-toy-fold0-seed0-a9818461.json").read_text())
 
@@ -98,7 +98,7 @@ def test_a_run_with_only_the_first_keys_of_format_1_opens_whole(run, brief_run, 
     for name in ("plan.json", "result.json"):
         edit_json(run / name, keep_old_keys)
     old_case = dict.fromkeys(("part", "patient", "marks"))
-    edit_json(run / "patients.json", lambda table: [keep_old_keys(each, old_case) for each in table["cases"].values()])
+    edit_json(run / "patients.json", lambda table: [keep_old_keys(case, old_case) for case in table["cases"].values()])
     for name in ("checksums.sha256", "data.json"):
         (run / name).unlink()
 

@@ -12,19 +12,19 @@ from gliobench.cli import COMMANDS, main
 from gliobench.runtime import progress
 from tests.support import BRIEF
 
-SETS = [f"--set={key}={value}" for key, value in BRIEF.items()]
+SET_OPTIONS = [f"--set={key}={value}" for key, value in BRIEF.items()]
 
 
-def test_every_verb_is_also_a_function():
-    assert all(callable(getattr(gliobench, verb.replace("import", "import_scores"))) for verb in COMMANDS)
+def test_every_command_is_also_a_function():
+    assert all(callable(getattr(gliobench, command.replace("import", "import_scores"))) for command in COMMANDS)
 
 
-def test_the_verbs_in_turn(capsys, phantoms, monkeypatch):
+def test_the_main_commands_in_sequence(capsys, phantoms, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     main(["prepare", "toy", "--data", str(phantoms)])
     assert "30 cases" in capsys.readouterr().out
 
-    main(["run", "SCENet", "toy", "--data", str(phantoms), "--out", "run", *SETS])
+    main(["run", "SCENet", "toy", "--data", str(phantoms), "--out", "run", *SET_OPTIONS])
     printed = capsys.readouterr()
     assert "fold 0" in printed.err
     assert "Training 1/4" in printed.err
@@ -104,13 +104,13 @@ def test_a_mistake_gets_a_few_plain_lines_before_any_work(command, message):
         "report {run} --out r.html",
     ],
 )
-def test_light_verbs_never_import_torch(command, brief_run, cohort):
+def test_light_commands_never_import_torch(command, brief_run, cohort):
     script = "import sys; from gliobench.cli import main; main(); sys.exit('torch' in sys.modules)"
     arguments = [word.format(run=brief_run.folder, data=cohort) for word in command.split()]
     assert subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, check=True).stdout
 
 
-def test_a_terminal_gets_a_bar(cohort):
+def test_a_terminal_gets_a_progress_bar(cohort):
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "gliobench", "prepare", "custom", "--data", cohort]
     subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}, check=True)

@@ -10,6 +10,7 @@ import gliobench
 from gliobench import InputError
 from gliobench.analysis.published import shipped_scores
 from gliobench.cli import main
+from gliobench.config.task import shipped_tasks
 from gliobench.models.registry import MODELS
 from gliobench.reporting.commands import command
 from gliobench.reporting.leaderboard import record_of
@@ -23,21 +24,21 @@ COMMITTED = ROOT / "leaderboard"
 
 
 @pytest.fixture
-def entry(brief_run):
+def make_record(brief_run):
     """A record in which every region of each case has these Dice scores."""
     record = record_of(brief_run)
     row = next(iter(record.per_case.values()))
 
-    def entry(model, *dice, fold=0, **changes):
+    def make_record(model, *dice, fold=0, **changes):
         cases = {
-            f"c{fold}-{n}": row | dict.fromkeys(("dice_wt", "dice_tc", "dice_et"), value)
-            for n, value in enumerate(dice)
+            f"c{fold}-{index}": row | dict.fromkeys(("dice_wt", "dice_tc", "dice_et"), value)
+            for index, value in enumerate(dice)
         }
         facts = {"model": model, "fold": fold, "test_digest": str(fold), "per_case": cases}
         counts = PartSizes(train=50, val=0, test=len(dice), missing=0)
         return record.model_copy(update=facts | {"cases": counts, "scores": Scores("", cases).summary} | changes)
 
-    return entry
+    return make_record
 
 
 def tables(page):
@@ -68,6 +69,16 @@ def test_the_committed_costs_are_what_profile_counts(model):
     assert committed == gliobench.profile(model, counts_only=True).model_dump(mode="json")
 
 
+@pytest.mark.parametrize(
+    ("phantoms_task", "note"), [(True, "Ranked on generated toy data."), (False, "Ranked within this cohort.")]
+)
+def test_a_table_says_when_its_scores_cannot_be_compared_with_brats(make_record, phantoms_task, note):
+    changes = {} if phantoms_task else {"task": shipped_tasks()["custom"], "caveats": ["own cohort or task"]}
+    record = make_record("net", 0.5, 0.6, **changes)
+    page = render_pages([record])[f"{record.task.name}.md"]
+    assert f"{note} These scores cannot be compared with BraTS results." in page
+
+
 def test_adding_a_run_twice_gives_one_row(brief_run):
     gliobench.leaderboard(brief_run.folder)
     gliobench.leaderboard([brief_run.folder])
@@ -76,22 +87,26 @@ def test_adding_a_run_twice_gives_one_row(brief_run):
     assert row["Status"].startswith("not comparable: toy data; shortened to 4 of")
 
 
-def test_only_runs_on_the_same_cases_protocol_recipe_and_footing_are_ranked_together(entry):
+def test_only_runs_with_the_same_cases_protocol_recipe_and_caveats_are_ranked_together(make_record):
     apart = [{"test_digest": "z"}, {"protocol": "brats2019"}, {"recipe_name": "common"}, {"caveats": ["partial data"]}]
-    records = [entry("worse", 0.1, 0.2), entry("better", 0.8, 0.9), *(entry("apart", 1, 1, **each) for each in apart)]
-    found = [table for each in tables(render_pages(records)["toy.md"]).values() for table in each]
+    records = [
+        make_record("worse", 0.1, 0.2),
+        make_record("better", 0.8, 0.9),
+        *(make_record("apart", 1, 1, **changes) for changes in apart),
+    ]
+    found = [table for section_tables in tables(render_pages(records)["toy.md"]).values() for table in section_tables]
     assert sorted([row["Model"] for row in table] for table in found) == [["apart"]] * 4 + [["better", "worse"]]
     (ranked,) = (table for table in found if len(table) > 1)
     assert [(row["Rank"], row["First in"]) for row in ranked] == [("1", "100 %"), ("2", "0 %")]
 
 
 @pytest.mark.parametrize("private", [False, True])
-def test_folds_pool_by_case_and_seeds_give_a_spread(entry, private):
+def test_folds_pool_by_case_and_seeds_give_a_spread(make_record, private):
     def folds(seed, gain):
         by_fold = [[0.1, 0.3, 0.5], [0.6], [0.7], [0.8], [0.5]]
         hidden = {"per_case": None} if private else {}
         return [
-            entry("net", *(each + gain for each in dice), fold=fold, seed=seed, **hidden)
+            make_record("net", *(value + gain for value in dice), fold=fold, seed=seed, **hidden)
             for fold, dice in enumerate(by_fold)
         ]
 
@@ -99,17 +114,17 @@ def test_folds_pool_by_case_and_seeds_give_a_spread(entry, private):
     assert "5-fold cross-validation: 7 test cases" in heading
     assert row["Seeds"] == "0, 1"
     assert row["Mean Dice"].startswith(f"0.5500 ± {stdev([0.5, 0.6]):.4f} (")
-    assert not any("cross-validation" in each for each in tables(render_pages(folds(0, 0)[:4])["toy.md"]))
+    assert not any("cross-validation" in heading for heading in tables(render_pages(folds(0, 0)[:4])["toy.md"]))
 
 
-def test_published_scores_stand_apart_and_a_portal_score_shows_its_gap(entry):
-    record = entry("scenet", 0.9, 0.9)
+def test_published_scores_stand_apart_and_a_portal_score_shows_its_gap(make_record):
+    record = make_record("scenet", 0.9, 0.9)
     official = PortalScores(protocol="brats2021", missing=0, scores=record.scores, per_case=record.per_case)
     task = record.task.model_copy(update={"name": "brats2021"})
     record = record.model_copy(update={"official": [official], "task": task})
     found = tables(render_pages([record], shipped_scores())["brats2021.md"])
     ((row,),) = found["Validation set of brats2021, as scored by its portal"]
-    (theirs,) = (each for each in shipped_scores() if (each.model, each.table) == ("scenet", "2"))
+    (theirs,) = (score for score in shipped_scores() if (score.model, score.table) == ("scenet", "2"))
     assert row["Gap in mean Dice"] == f"{0.9 - theirs.mean_dice:+.4f}"
     assert list(found)[-1] == "Published, not measured here"
 
@@ -120,10 +135,10 @@ def test_a_rows_command_makes_the_same_run(brief_run):
     assert RunFolder(Path("again")).result().weights_digest == brief_run.result.weights_digest
 
 
-def test_users_text_stays_text(entry):
+def test_text_from_users_is_escaped(make_record):
     hostile = "<script>|[a](b)\n# x"
-    task = entry("net", 1).task.model_copy(update={"title": hostile})
-    pages = render_pages([entry(name, 0.5, 0.6, task=task) for name in ("<script>", "a|b", "=1+1", hostile)])
+    task = make_record("net", 1).task.model_copy(update={"title": hostile})
+    pages = render_pages([make_record(name, 0.5, 0.6, task=task) for name in ("<script>", "a|b", "=1+1", hostile)])
     assert r"\<script\>\|\[a\](b) \# x" in pages["README.md"]
     ((rows,),) = tables(pages["toy.md"]).values()
     assert {row["Model"] for row in rows} == {r"\<script\>", r"a\|b", "=1+1", r"\<script\>\|\[a\](b) \# x"}

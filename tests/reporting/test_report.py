@@ -55,10 +55,10 @@ def test_the_report_in_a_browser(folds, page):
     for kind in ("request", "console", "pageerror", "dialog"):
         page.on(kind, lambda event: events.append(getattr(event, "url", event)))
     page.goto(report.as_uri())
-    assert [each for each in events if not str(each).startswith("data:")] == [report.as_uri()]
+    assert [event for event in events if not str(event).startswith("data:")] == [report.as_uri()]
     assert page.locator("script").count() == 0
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 100)") == [True] * 9
-    assert [each.partition(":")[0] for each in page.locator("h3").all_inner_texts()] == [
+    assert [heading.partition(":")[0] for heading in page.locator("h3").all_inner_texts()] == [
         *("Site", "Grade", "Tumour size", "Best", "Median", "Worst")
     ]
     assert page.locator("svg").count() == 6

@@ -2,11 +2,11 @@ import csv
 
 from gliobench.reporting.text_tables import TextTable
 
-SHEET = TextTable(["Case", "Gain"], [["<script>", "-0.5"], ["a|b", "+1.0"], ["=1+1", ""], [r"\input{x}_50%", "2"]])
+TABLE = TextTable(["Case", "Gain"], [["<script>", "-0.5"], ["a|b", "+1.0"], ["=1+1", ""], [r"\input{x}_50%", "2"]])
 
 
 def test_markdown():
-    assert SHEET.markdown().splitlines()[1:5] == [
+    assert TABLE.markdown().splitlines()[1:5] == [
         "| --- | ---: |",
         r"| \<script\> | -0.5 |",
         r"| a\|b | +1.0 |",
@@ -15,11 +15,11 @@ def test_markdown():
 
 
 def test_csv_keeps_numbers_numbers_and_formulas_text():
-    assert list(csv.reader(SHEET.csv().splitlines()))[1:4] == [["<script>", "-0.5"], ["a|b", "+1.0"], ["'=1+1", ""]]
+    assert list(csv.reader(TABLE.csv().splitlines()))[1:4] == [["<script>", "-0.5"], ["a|b", "+1.0"], ["'=1+1", ""]]
 
 
 def test_latex():
-    assert SHEET.latex().splitlines()[4:8] == [
+    assert TABLE.latex().splitlines()[4:8] == [
         r"\textless{}script\textgreater{} & $-$0.5 \\",
         r"a\textbar{}b & +1.0 \\",
         r"=1+1 & - \\",

@@ -30,7 +30,7 @@ def sweep_file(options=(), **keys):
     return "spec.toml"
 
 
-def test_the_product_is_scheduled_and_options_after_training_share_one(cohort):
+def test_every_combination_is_queued_and_post_processing_options_share_one_training(cohort):
     options = {"loss.dice": [1, 2], "post.min_enhancing": [20, 500]}
     file = sweep_file(options, models=["scenet", "unet3d"], folds=[0, 1], seeds=[0, 1, 2])
     jobs = gliobench.sweep(file, data=cohort, dry_run=True).jobs
@@ -55,9 +55,9 @@ def test_a_failure_stops_no_other_run_and_what_is_finished_is_skipped(cohort, ca
 def test_every_gpu_gets_a_worker(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    assert local.slots("auto", None) == ["cuda:0", "cuda:1"]
-    assert local.slots("cuda", 3) == ["cuda:0", "cuda:1", "cuda:0"]
-    assert local.slots("cuda:1", None) == ["cuda:1"]
+    assert local.worker_devices("auto", None) == ["cuda:0", "cuda:1"]
+    assert local.worker_devices("cuda", 3) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert local.worker_devices("cuda:1", None) == ["cuda:1"]
 
 
 @pytest.mark.parametrize(
@@ -79,16 +79,18 @@ def test_a_shipped_sweep_names_real_models_and_keys_and_a_published_table(name):
     for spec in find_specs(name, {}):
         for combination in spec.combinations():
             find_model(combination.model).with_recipe(combination.recipe, spec.set | combination.options)
-        assert (spec.published.source, str(spec.published.table)) in {(r.source, r.table) for r in shipped_scores()}
+        assert (spec.published.source, str(spec.published.table)) in {
+            (score.source, score.table) for score in shipped_scores()
+        }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("paper", "tables"), [("scenet", 4), ("deepglioseg", 7)])
 def test_a_papers_sweep_ends_in_its_tables(paper, tables):
-    done = gliobench.sweep(paper, tasks=["toy"], settings={"train.steps": 2, "train.validations": 0}, workers=2)
-    assert (done.failures, len(done.tables)) == ([], tables)
-    for sheet in done.tables.values():
-        rows = [dict(zip(sheet.header, row, strict=True)) for row in sheet.rows]
+    result = gliobench.sweep(paper, tasks=["toy"], settings={"train.steps": 2, "train.validations": 0}, workers=2)
+    assert (result.failures, len(result.tables)) == ([], tables)
+    for table in result.tables.values():
+        rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
         assert all(row["Dice WT"] for row in rows if row["Model"])
         assert any(row["Model"] and row["Published as"] for row in rows)
 
