@@ -12,7 +12,7 @@ class InputError(Exception):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
-    """Say that `name` is no known `kind`, with the nearest spelling and all the choices."""
+    """The message for a `name` that is not a known `kind`, with the nearest spelling and all the choices."""
     choices = list(known)
     nearest = get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
@@ -31,7 +31,8 @@ def missing_extra(option: str, extra: str) -> InputError:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """The count with its noun in the singular or plural: "1 case", "1,251 cases"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def abridged(items: Sequence[str], separator: str = ", ", most: int = 8) -> str:

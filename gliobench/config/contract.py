@@ -12,13 +12,13 @@ HeadName = Literal["regions", "labels"]
 class Contract:
     """A network maps scans (B, 4, D, H, W), in the order T1, T1ce, T2, FLAIR, to logits of the same size.
 
-    It says the rest in its attribute `contract`. One that has none is held to these defaults.
+    It declares everything else in its attribute `contract`. A network without that attribute gets these defaults.
 
     Args:
         head: `regions` for the three nested regions WT, TC, ET; `labels` for a softmax over background,
             necrosis, oedema, enhancing.
         side_multiple: What the input's depth, height and width must each be a multiple of.
-        size: The one size that it takes, if so. It is then always run by tiles.
+        size: The input size, if the network accepts only one. Inference then always uses a sliding window.
     """
 
     head: HeadName = "regions"
@@ -26,6 +26,6 @@ class Contract:
     size: tuple[int, int, int] | None = None
 
     def bind(self, network: N) -> N:
-        """Declare this for a network made elsewhere, and return that network."""
+        """Attach this contract to a network defined elsewhere, and return that network."""
         vars(network)["contract"] = self
         return network

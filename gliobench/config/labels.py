@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Literal
 
 MODALITIES = ("t1", "t1ce", "t2", "flair")
-# What file names, `dataset.json` and manifests call them.
+# The names that files, `dataset.json` and manifests use for each modality.
 MODALITY_NAMES = {name: name for name in MODALITIES} | {
     "t1n": "t1",
     "t1w": "t1",
@@ -26,7 +26,7 @@ class Tissue(IntEnum):
     ENHANCING = 3
 
 
-# Outermost first: each region holds the next.
+# Outermost first: each region contains the next.
 REGIONS = {
     "wt": (Tissue.NECROSIS, Tissue.OEDEMA, Tissue.ENHANCING),
     "tc": (Tissue.NECROSIS, Tissue.ENHANCING),
@@ -54,7 +54,7 @@ class Convention:
 
     @property
     def tissues(self) -> tuple[int, ...]:
-        """Tissues, indexed by file value. Both 3 and 4 read as enhancing: see `lacks` for which is valid."""
+        """Tissues, indexed by file value. Both 3 and 4 read as enhancing, so check values with `lacks` first."""
         return tuple(
             self.values.index(value) if value in self.values else Tissue.ENHANCING for value in range(HIGHEST_LABEL + 1)
         )

@@ -29,8 +29,8 @@ class OfficialCase(NamedTuple):
 def official_cases() -> dict[str, OfficialCase]:
     """Every official case, by its ID in lower case."""
     text = (files("gliobench.tasks") / "cases.csv").read_text(encoding="utf-8")
-    listings = (OfficialCase(**row) for row in csv.DictReader(text.splitlines()))
-    return {listing.case.lower(): listing for listing in listings}
+    cases = (OfficialCase(**row) for row in csv.DictReader(text.splitlines()))
+    return {official.case.lower(): official for official in cases}
 
 
 def training_folds(edition: str) -> dict[str, int]:
@@ -39,17 +39,17 @@ def training_folds(edition: str) -> dict[str, int]:
 
 
 def official_case(case: str) -> OfficialCase | None:
-    """In any letter case. The cases of 2017 and 2018 are found under their names of 2019."""
+    """Look `case` up in any letter case. Cases of 2017 and 2018 are found under their 2019 names."""
     return official_cases().get(_BRATS_2017_OR_2018.sub("brats19_", case.lower()))
 
 
 def is_official(case: str) -> bool:
-    """Whether it is known whose scan `case` is."""
+    """Whether `case` is in the official list, so that its patient is known."""
     return official_case(case) is not None
 
 
 def patient_of(case: str) -> str:
-    """The same for all scans of one patient, in every edition. An unknown case is its own patient."""
+    """An ID shared by all scans of one patient, in every edition. An unknown case is its own patient."""
     name = _BRATS_2017_OR_2018.sub("brats19_", case.lower())
     if name in official_cases() and official_cases()[name].patient:
         return official_cases()[name].patient
@@ -58,7 +58,7 @@ def patient_of(case: str) -> str:
 
 
 def convention_of(case: str) -> Convention | None:
-    """The labels of the edition that `case` is named after, if there is one."""
+    """The label convention of the edition whose naming pattern `case` follows, if there is one."""
     if _BRATS_2023_ID.fullmatch(case.lower()):
         return CONVENTIONS["brats2023"]
     return CONVENTIONS["brats"] if _BRATS_UNTIL_2021.match(case.lower()) else None

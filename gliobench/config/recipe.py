@@ -1,7 +1,7 @@
 """A recipe: every setting, from sampling to post-processing, that can change a score.
 
-Stored runs are read back through these classes. A new key needs a default that does what
-runs without the key did, and no default may change.
+Stored runs are read back through these classes. So no default may change, and the default of a new key must
+behave as runs did before the key existed.
 """
 
 import math
@@ -22,9 +22,9 @@ from gliobench.config.schema import Frozen
 
 MAX_PATCH_SIDE = 512
 AFTER_TRAINING = ("infer.", "post.")
-"""The keys that can change once a network is trained start so."""
+"""Prefixes of the keys that can still be changed after training."""
 HARDWARE_KEYS = ("train.precision", "train.compile")
-"""Those that `auto` leaves to the machine."""
+"""The keys whose value `auto` is resolved from the hardware."""
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -49,44 +49,47 @@ class Data(Frozen):
     patch: Sides = (128, 128, 128)
     """Depth, height and width of a training patch, counted after the stride."""
     tumour_share: Probability = 0.0
-    """The share of patches centred on a tumour voxel. The rest lie anywhere in the field."""
+    """Foreground oversampling: the fraction of patches centred on a tumour voxel. The rest lie anywhere in `field`."""
 
 
 class Flip(Frozen):
     p: Probability = 0.0
-    """For each axis on its own."""
+    """The probability of flipping, drawn separately for each axis."""
 
 
 class Warp(Frozen):
+    """A random affine transform: rotation and zoom."""
+
     p: Probability = 0.0
     degrees: float = Field(default=0.0, ge=0, le=180)
     """The largest rotation about each axis."""
     axis_p: Probability = 1.0
-    """Of each axis being rotated about."""
+    """The probability of rotating about each axis."""
     zoom: Fraction = 0.0
-    """Lengths are multiplied by up to 1 ± this."""
+    """Lengths are multiplied by a random factor between 1 - zoom and 1 + zoom."""
 
 
 class Intensity(Frozen):
     p: Probability = 0.0
     scale: Fraction = 0.0
-    """Each modality is multiplied by up to 1 ± this."""
+    """Each modality is multiplied by a random factor between 1 - scale and 1 + scale."""
     shift: NonNegativeFloat = 0.0
-    """Then up to ± this is added."""
+    """After scaling, a random offset between -shift and +shift is added."""
 
 
 class Noise(Frozen):
     p: Probability = 0.0
     sigma: NonNegativeFloat = 0.0
+    """The standard deviation of the Gaussian noise."""
 
 
 class DropModality(Frozen):
     p: Probability = 0.0
-    """Of zeroing one modality, chosen at random."""
+    """Modality dropout: the probability of zeroing one modality, chosen at random."""
 
 
 class Augment(Frozen):
-    """Applied in this order, each with its probability `p`."""
+    """Data augmentations, applied in this order, each with its probability `p`."""
 
     warp: Warp = Warp()
     flip: Flip = Flip()
@@ -101,11 +104,11 @@ class Loss(Frozen):
     dice: NonNegativeFloat = 1.0
     cross_entropy: NonNegativeFloat = 0.0
     weights: tuple[NonNegativeFloat, ...] = ()
-    """Of each channel in Dice; equal if empty."""
+    """The class weights: one for each channel of the Dice loss. If empty, all channels count equally."""
     one_ratio: bool = False
-    """The generalised Dice loss: one ratio of weighted sums, not a weighted mean of each channel's ratio."""
+    """Generalised Dice: one ratio of weighted sums, instead of a weighted mean of each channel's ratio."""
     over_batch: bool = False
-    """Sum over the whole batch, not each sample by itself."""
+    """Batch Dice: sum over the whole batch before taking the ratio, instead of one ratio per sample."""
     nested: bool = False
     """For the head `labels`: take Dice over background, WT, TC and ET, not over the disjoint labels."""
     squared: bool = False
@@ -124,12 +127,13 @@ class Loss(Frozen):
 
 class Optimizer(Frozen):
     name: Literal["adamw", "adam", "ranger"] = "adamw"
-    """`adam` adds its weight decay to the gradient, as an L2 penalty; the others decouple it."""
+    """`adam` adds its weight decay to the gradient, as an L2 penalty; the others use decoupled weight decay."""
     amsgrad: bool = False
     lr: PositiveFloat = 1e-3
+    """The peak learning rate."""
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: NonNegativeFloat = 0.0
-    """The largest norm that the gradient may have; 0 for no limit."""
+    """Gradient clipping: the largest norm that the gradient may have; 0 for no limit."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -139,12 +143,12 @@ class Optimizer(Frozen):
 
 
 class Schedule(Frozen):
-    """The rate rises, holds, then falls to 0."""
+    """The learning rate warms up over the first `warmup` fraction of the run, and decays to 0 after `hold`."""
 
     warmup: Fraction = 0.0
-    """The share of the run over which it rises."""
+    """The fraction of the run over which the learning rate rises."""
     hold: Probability = 0.0
-    """The share of the run after which it falls; 1 for never."""
+    """The fraction of the run after which the learning rate starts to decay; 1 for no decay."""
     decay: Literal["cosine", "polynomial"] = "cosine"
     """`polynomial` has the power 0.9."""
 
@@ -154,21 +158,24 @@ class Train(Frozen):
     """Weights to start from: a file, or a name on the Hugging Face hub."""
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
-    """An epoch draws one patch from every training case. Setting one of the two clears the other."""
+    """An epoch draws one patch from every training case. Setting `steps` clears `epochs`, and the reverse."""
     batch: int = Field(default=1, ge=1, le=1024)
     pieces: PositiveInt = 1
-    """Take the batch in this many parts, to save memory. Batch norm and `loss.over_batch` see one at a time."""
+    """Gradient accumulation: split the batch into this many micro-batches, to save memory.
+
+    Batch norm and batch Dice (`loss.over_batch`) see one micro-batch at a time.
+    """
     precision: Precision | Literal["auto"] = "auto"
     compile: bool | Literal["auto"] = False
-    """Take steps through `torch.compile`. `auto` does so for a long run on a GPU."""
+    """Compile the training step with `torch.compile`. `auto` does so for a long run on a GPU."""
     recompute: bool = False
-    """Keep less for the backward pass and compute it again there, to the same result."""
+    """Activation checkpointing: save memory by recomputing activations in the backward pass, to the same result."""
     validations: NonNegativeInt = 10
     """How many times the `val` part, where there is one, is scored during the run."""
     keep: Literal["last", "best"] = "last"
     """`best` keeps the weights with the highest mean Dice on `val`."""
     patience: NonNegativeInt = 0
-    """Stop after this many validations without a new best; 0 for never."""
+    """Early stopping: stop after this many validations without a new best Dice; 0 for never."""
     stop_below: NonNegativeFloat = 0.0
     """Stop once an epoch's mean loss is below this."""
 
@@ -198,20 +205,22 @@ class Infer(Frozen):
     field: Extent = "brain"
     """What the network is run over: the brain's bounding box, or the whole volume."""
     tiled: bool = False
-    """Cover the field with windows of `data.patch`, instead of taking it in one pass."""
+    """Sliding window inference: cover `field` with windows of size `data.patch`, instead of taking it in one pass."""
     overlap: float = Field(default=0.5, ge=0, le=0.9)
-    """The least share of a side that neighbouring windows have in common."""
+    """The minimum overlap of neighbouring windows, as a fraction of their side."""
     flips: bool = False
-    """Average over all eight mirror images."""
+    """Test-time augmentation: average the predictions for all eight mirror images."""
     threshold: float = Field(default=0.5, gt=0, lt=1)
     """The probability above which a voxel is in a region."""
 
 
 class Post(Frozen):
+    """Post-processing of the predicted label map."""
+
     min_lesion_share: Fraction = 0.0
-    """Remove connected tumours smaller than this share of the largest one."""
+    """Remove connected components of the tumour that are smaller than this fraction of the largest one."""
     min_enhancing: NonNegativeInt = 0
-    """With fewer enhancing voxels than this in a case, relabel them as necrosis."""
+    """If a case has fewer enhancing voxels than this, relabel them as necrosis."""
 
 
 class Recipe(Frozen):
@@ -227,5 +236,5 @@ class Recipe(Frozen):
     post: Post = Post()
 
     def resolved(self, precision: Precision, compile: bool) -> Self:
-        """This recipe as it is really run, with nothing left to the machine."""
+        """This recipe with `auto` replaced by the values chosen for the hardware."""
         return self.replace(train=self.train.replace(precision=precision, compile=compile))

@@ -15,13 +15,13 @@ Table = dict[str, Any]
 
 
 class Frozen(BaseModel):
-    """A description that cannot change and has no keys but its own."""
+    """An immutable pydantic model that rejects unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def parse(cls, table: Mapping[str, Any], what: str, prefix: str = "") -> Self:
-        """Validate `table`. Messages call it a `what`, and put `prefix` before its keys."""
+        """Validate `table`. Error messages call it a `what`, such as "recipe", and put `prefix` before its keys."""
         try:
             return cls.model_validate(table)
         except ValidationError as error:
@@ -59,7 +59,7 @@ def read_toml(file: Traversable) -> Table:
 
 
 def parse_settings(assignments: Iterable[str] | None) -> Table:
-    """KEY=VALUE by key. Values are TOML, and whatever is not TOML is a string, so that words need no quotes."""
+    """Parse KEY=VALUE strings. A value is read as TOML, or else as a string, so that words need no quotes."""
     settings: Table = {}
     for assignment in assignments or []:
         key, equals, text = (part.strip() for part in assignment.partition("="))
@@ -73,7 +73,7 @@ def parse_settings(assignments: Iterable[str] | None) -> Table:
 
 
 def setting_text(key: str, value: object) -> str:
-    """What `parse_settings` reads as this."""
+    """The KEY=VALUE string that `parse_settings` reads back as this key and value."""
     bare = f"{key}={value}"
     if isinstance(value, str) and value.isprintable() and parse_settings([bare]) == {key: value}:
         return bare
@@ -92,7 +92,7 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Table:
 
 
 def nest(flat: Mapping[str, Any]) -> Table:
-    """Dotted keys as nested tables. A later key replaces what an earlier one left in its way."""
+    """Dotted keys as nested tables. Where two keys conflict, the later one wins."""
     table: Table = {}
     for key, value in flat.items():
         *sections, leaf = key.split(".")

@@ -25,16 +25,16 @@ class Task(Frozen):
     """Shown when no data is found. It may name a folder, so it is never stored."""
     protocol: str = "brats2021"
     labels: ConventionName | None = None
-    """Left out, it is settled from the label files and the case names."""
+    """The label convention. If omitted, it is inferred from the label files and the case names."""
     edition: Edition | None = None
-    """Take this edition's training cases and the shipped folds, instead of any cases split 7:1:2."""
+    """Use this edition's training cases and the shipped folds. Without an edition, all cases found are split 7:1:2."""
     split_seed: int = 0
     cases: int | None = Field(default=None, ge=1, le=100_000)
     """How many cases a complete copy has, where no edition lists them."""
     phantoms: bool = False
     """The cases are generated, not read."""
     private: bool = True
-    """Leaderboard records then hold no case ID and no per-case row."""
+    """If true, leaderboard records hold no case IDs and no per-case scores."""
     recipe: str | None = None
     """The default recipe, where the model's own would not suit."""
 
@@ -42,7 +42,7 @@ class Task(Frozen):
 @cache
 def shipped_tasks() -> dict[str, Task]:
     tables = [read_toml(file) for file in files("gliobench.tasks").iterdir() if file.name.endswith(".toml")]
-    return {table["name"]: Task.parse(table, "task") for table in sorted(tables, key=lambda t: t["name"])}
+    return {table["name"]: Task.parse(table, "task") for table in sorted(tables, key=lambda table: table["name"])}
 
 
 def find_task(name: str | os.PathLike[str]) -> Task:

@@ -26,24 +26,24 @@ class Box(NamedTuple):
         return 0 in self.shape
 
 
-NOWHERE = Box((0, 0, 0), (0, 0, 0))
+EMPTY_BOX = Box((0, 0, 0), (0, 0, 0))
 
 
 def bounding_box(*volumes: Array) -> Box:
     """The smallest box that holds every non-zero voxel of `volumes`."""
-    boxes = [box for box in map(_occupied, volumes) if not box.empty] or [NOWHERE]
+    boxes = [box for box in map(_nonzero_box, volumes) if not box.empty] or [EMPTY_BOX]
     starts, stops = zip(*boxes, strict=True)
     return Box(tuple(np.min(starts, axis=0).tolist()), tuple(np.max(stops, axis=0).tolist()))
 
 
-def _occupied(volume: Array) -> Box:
-    # ORing the raw bits runs at memory speed, which `any` does not. At worst a -0.0 widens the box.
+def _nonzero_box(volume: Array) -> Box:
+    # A bitwise OR runs at memory speed, which `any` does not. At worst, a -0.0 counts as non-zero and widens the box.
     bits = volume.view(f"u{volume.itemsize}")
     planes = np.flatnonzero(np.bitwise_or.reduce(bits, axis=(1, 2)))
     if not planes.size:
-        return NOWHERE
-    shadow = np.bitwise_or.reduce(bits[planes[0] : planes[-1] + 1], axis=0)
-    axes = (planes, np.flatnonzero(shadow.any(axis=1)), np.flatnonzero(shadow.any(axis=0)))
+        return EMPTY_BOX
+    projection = np.bitwise_or.reduce(bits[planes[0] : planes[-1] + 1], axis=0)
+    axes = (planes, np.flatnonzero(projection.any(axis=1)), np.flatnonzero(projection.any(axis=0)))
     return Box(tuple(int(axis[0]) for axis in axes), tuple(int(axis[-1]) + 1 for axis in axes))
 
 
@@ -56,16 +56,16 @@ class Window(NamedTuple):
 
     @classmethod
     def spanning(cls, box: Box, stride: int) -> "Window":
-        """From the first voxel of `box` to its last or just past that, so that nothing is extrapolated."""
+        """The window from the first voxel of `box` to its last, or just past it, so upsampling never extrapolates."""
         return cls(box.start, tuple(-(-(side - 1) // stride) + 1 for side in box.shape), stride)
 
     def overlap(self, box: Box) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
         """The voxels in both, as slices of this window and as slices of `box`."""
-        mine, theirs = [], []
+        in_window, in_box = [], []
         for start, count, low, high in zip(self.start, self.shape, *box, strict=True):
             first = min(max(0, -((start - low) // self.stride)), count)
             last = max(min(count, -((start - high) // self.stride)), first)
             offset = max(0, start + first * self.stride - low)
-            mine.append(slice(first, last))
-            theirs.append(slice(offset, offset + (last - first) * self.stride, self.stride))
-        return tuple(mine), tuple(theirs)
+            in_window.append(slice(first, last))
+            in_box.append(slice(offset, offset + (last - first) * self.stride, self.stride))
+        return tuple(in_window), tuple(in_box)

@@ -1,8 +1,8 @@
 """The cache: one file per case, from which any window of it can be read without the rest.
 
-Only the brain's voxels are stored, plane after plane, with a bit mask of where they go: less than half
-of the brain's box, and nothing to decompress. They keep their own values, and the statistics stored with
-them normalise each patch on the device. So the cache loses nothing and serves every recipe.
+Only the brain's voxels are stored, plane after plane, with a bit mask of their positions. That takes less than half
+the space of the brain's bounding box, with nothing to decompress. Intensities are stored raw, with the statistics that
+normalise each patch on the device, so the cache loses nothing and serves every recipe.
 """
 
 import hashlib
@@ -35,20 +35,20 @@ from gliobench.runtime.workers import map_ahead
 CACHE_VERSION = 1
 
 
-class Summary(Frozen):
+class CaseSummary(Frozen):
     """What is known of a case without reading its voxels. Shapes and boxes are on the working grid."""
 
     sources: str
-    """Changes when a source file does."""
+    """A digest of the source files' sizes and timestamps, which shows when the cache entry is out of date."""
     geometry: Geometry
     shape: tuple[int, ...]
     brain: Box
     tumour: Box
     scalings: dict[Normalisation, list[Scaling]]
     scans_digest: str
-    """Of the voxels, so the same in any layout, compression or file name."""
+    """A digest of the voxels, so it does not depend on folder layout, compression or file names."""
     label_digests: dict[int, str]
-    """For each value in the label file, of where it is."""
+    """For each value in the label file, a digest of the voxels that have it."""
 
     def field(self, extent: Extent) -> Box:
         return self.brain if extent == "brain" else Box((0, 0, 0), self.shape)
@@ -58,22 +58,22 @@ class Summary(Frozen):
 class Prepared:
     case: Case
     path: Path
-    summary: Summary
+    summary: CaseSummary
 
     def scans(self, window: Window, flipped_axes: tuple[int, ...] = ()) -> Array:
         """(D, H, W, 4) raw intensities, zero outside the brain."""
         brain = self.summary.brain
-        (planes, *into), (depths, *out_of) = window.overlap(brain)
+        (planes, *in_window), (depths, *in_brain) = window.overlap(brain)
         with safe_open(self.path, "numpy") as file:
             stored, starts = file.get_slice("voxels"), file.get_tensor("plane_starts").tolist()
             masks = np.unpackbits(file.get_tensor("mask")[depths], axis=-1, count=brain.shape[-1]).view(bool)
             scans = np.zeros((*window.shape, len(MODALITIES)), stored[:1].dtype)
-            whole_voxels = np.flip(_as_units(scans), flipped_axes)
-            for target, depth, mask in zip(whole_voxels[planes], range(brain.shape[0])[depths], masks, strict=True):
+            voxel_view = np.flip(_one_element_per_voxel(scans), flipped_axes)
+            for target, depth, mask in zip(voxel_view[planes], range(brain.shape[0])[depths], masks, strict=True):
                 if starts[depth] < starts[depth + 1]:
-                    plane = np.zeros(mask.shape, whole_voxels.dtype)
-                    plane[mask] = _as_units(stored[starts[depth] : starts[depth + 1]])
-                    target[*into] = plane[*out_of]
+                    plane = np.zeros(mask.shape, voxel_view.dtype)
+                    plane[mask] = _one_element_per_voxel(stored[starts[depth] : starts[depth + 1]])
+                    target[*in_window] = plane[*in_brain]
         return scans
 
     def tumour(self) -> Array:
@@ -85,8 +85,8 @@ class Prepared:
         return int(np.count_nonzero(self.tumour())) / 1000
 
 
-def _as_units(scans: Array) -> Array:
-    """The four modalities of a voxel as one element, which NumPy moves in one go."""
+def _one_element_per_voxel(scans: Array) -> Array:
+    """View the four modalities of a voxel as one element, which NumPy copies faster than four."""
     return scans.view(np.uint64 if scans.dtype == np.int16 else np.complex128)[..., 0]
 
 
@@ -107,24 +107,24 @@ def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tu
     outcomes = list(track(map_ahead(partial(_prepare, cache=cache), cases, jobs), "Preparing", len(cases)))
     problems = [
         Problem("unusable", cause, case.id)
-        for case, each in zip(cases, outcomes, strict=True)
-        if isinstance(each, list)
-        for cause in each
+        for case, outcome in zip(cases, outcomes, strict=True)
+        if isinstance(outcome, list)
+        for cause in outcome
     ]
-    return [each for each in outcomes if isinstance(each, Prepared)], problems
+    return [outcome for outcome in outcomes if isinstance(outcome, Prepared)], problems
 
 
 def _prepare(case: Case, cache: Path) -> Prepared | list[str]:
-    """The case, or all that is wrong with it."""
+    """The cached case, or a list of everything that is wrong with it."""
     files = list(dict.fromkeys([*case.scans.values(), *([case.label] if case.label else [])]))
     if absent := [f"{file} does not exist, or is a link to nothing." for file in files if not file.is_file()]:
         return absent
-    roles = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels]
-    path = cache / f"{digest(roles)[:32]}.safetensors"
+    cache_key = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels]
+    path = cache / f"{digest(cache_key)[:32]}.safetensors"
     stats = [file.stat() for file in files]
     sources = digest([CACHE_VERSION, [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]])
     with suppress(FileNotFoundError, SafetensorError, ValidationError), safe_open(path, "numpy") as file:
-        summary = Summary.model_validate_json(file.metadata()["summary"])
+        summary = CaseSummary.model_validate_json(file.metadata()["summary"])
         if summary.sources == sources:
             return Prepared(case, path, summary)
     loaded = load_case(case)
@@ -135,10 +135,10 @@ def _prepare(case: Case, cache: Path) -> Prepared | list[str]:
     return Prepared(case, path, summary)
 
 
-def _pack(case: LoadedCase, sources: str) -> tuple[dict[str, Array], Summary]:
+def _pack(case: LoadedCase, sources: str) -> tuple[dict[str, Array], CaseSummary]:
     brain = bounding_box(*case.scans)
     mask = np.logical_or.reduce([scan[brain.slices] != 0 for scan in case.scans])
-    columns = [_narrowed(scan[brain.slices][mask]) for scan in case.scans]
+    columns = [_int16_if_lossless(scan[brain.slices][mask]) for scan in case.scans]
     statistics = [scalings(column) for column in columns]
     arrays = {
         "voxels": np.stack(columns, axis=1),
@@ -146,20 +146,20 @@ def _pack(case: LoadedCase, sources: str) -> tuple[dict[str, Array], Summary]:
         "plane_starts": np.cumsum([0, *map(np.count_nonzero, mask)]),
         "tumour": case.labels,
     }
-    return arrays, Summary(
+    return arrays, CaseSummary(
         sources=sources,
         geometry=case.geometry,
         shape=case.scans[0].shape,
         brain=brain,
         tumour=case.tumour,
-        scalings={name: [each[name] for each in statistics] for name in statistics[0]},
-        scans_digest=_digest(brain, arrays["mask"], arrays["voxels"]),
-        label_digests={value: _digest(case.tumour, case.labels == value) for value in case.label_values},
+        scalings={scheme: [by_scheme[scheme] for by_scheme in statistics] for scheme in statistics[0]},
+        scans_digest=_voxels_digest(brain, arrays["mask"], arrays["voxels"]),
+        label_digests={value: _voxels_digest(case.tumour, case.labels == value) for value in case.label_values},
     )
 
 
-def _narrowed(values: Array) -> Array:
-    """As int16 where that loses nothing, as it does for most BraTS scans stored as floats; else float32."""
+def _int16_if_lossless(values: Array) -> Array:
+    """Convert to int16 if no value changes, which is true of most BraTS scans stored as floats; else to float32."""
     if values.dtype == np.int16:
         return values
     values = values.astype(np.float32)
@@ -167,7 +167,7 @@ def _narrowed(values: Array) -> Array:
     return narrow if np.array_equal(narrow, values) else values
 
 
-def _digest(box: Box, *arrays: Array) -> str:
+def _voxels_digest(box: Box, *arrays: Array) -> str:
     hashed = hashlib.sha256(repr(tuple(box)).encode())
     for array in arrays:
         hashed.update(array.ravel().data)

@@ -1,4 +1,4 @@
-"""A task's cases on this machine: found, checked, cached, their labels understood and their patients known."""
+"""A task's cases on this machine: found, checked and cached, with their label convention and their patients."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ from gliobench.data.splits import group_by_patient, leaks
 from gliobench.errors import InputError, abridged, bulleted, counted
 from gliobench.io.files import PathLike, digest
 
-_STATE_LABELS = 'Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<convention>"`.'
+_LABELS_ADVICE = 'Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<convention>"`.'
 
 log = logging.getLogger(__name__)
 
@@ -32,21 +32,21 @@ class Cohort:
     folder: Path
     cases: dict[str, Prepared]
     missing: int
-    """Cases that the task has and this copy lacks, or holds without a label."""
+    """How many of the task's cases this copy lacks, or holds without a label."""
     convention: Convention
     manifest: Manifest
 
     @cached_property
     def marks(self) -> dict[str, list[str]]:
-        """What each case's patient can be known by. Cases that have a mark in common are one patient's."""
+        """The identifiers of each case's patient. Cases that share any identifier belong to the same patient."""
         listed = self.manifest.patients
         return {
             case: [
                 patient_of(case),
-                f"scans {each.summary.scans_digest}",
+                f"scans {prepared.summary.scans_digest}",
                 *([f"listed {listed[case]}"] if listed else []),
             ]
-            for case, each in self.cases.items()
+            for case, prepared in self.cases.items()
         }
 
     @cached_property
@@ -54,23 +54,25 @@ class Cohort:
         return group_by_patient(self.marks)
 
     def labels_digest(self, cases: list[str]) -> str:
-        """Of the tissues, so the same under any label convention."""
+        """A digest of the tissues of `cases`, which is the same under any label convention."""
         by_value = {case: self.cases[case].summary.label_digests for case in cases}
-        return digest({case: [each.get(value) for value in self.convention.values] for case, each in by_value.items()})
+        return digest(
+            {case: [digests.get(value) for value in self.convention.values] for case, digests in by_value.items()}
+        )
 
     @cached_property
     def digest(self) -> str:
-        scans = [each.summary.scans_digest for each in self.cases.values()]
+        scans = [prepared.summary.scans_digest for prepared in self.cases.values()]
         return digest([scans, self.labels_digest(list(self.cases))])
 
     @property
     def place(self) -> Path:
-        """What `--data` would be."""
+        """The path to give as `--data` to load this cohort again."""
         return self.manifest.file or self.folder
 
     @property
     def cache_bytes(self) -> int:
-        return sum(each.path.stat().st_size for each in self.cases.values())
+        return sum(prepared.path.stat().st_size for prepared in self.cases.values())
 
 
 def load_cohort(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool) -> Cohort:
@@ -82,7 +84,7 @@ def load_cohort(task: Task, data: PathLike | None, cache: PathLike | None, jobs:
         if cohort.missing:
             log.warning(shortfall)
         return cohort
-    refuse_cases([each for each in problems if each.outcome == "unusable"])
+    refuse_cases([problem for problem in problems if problem.outcome == "unusable"])
     gaps = [
         f"{cause.capitalize()}: {abridged(names, most=4)}"
         for (_, cause), names in CheckResult(0, problems).grouped().items()
@@ -97,38 +99,38 @@ def survey(
 ) -> tuple[Cohort, list[Problem]]:
     """The usable cases, and every problem with the rest. Only finding no data at all is an error."""
     folder, manifest, selection = _locate(task, data, cache)
-    complete, problems = try_completing(selection.members)
-    if not any(SEG in each.files for each in selection.members) and not problems:
+    complete, problems = try_completing(selection.cases)
+    if not any(SEG in found.files for found in selection.cases) and not problems:
         raise InputError(f"No case in {folder} has a label file, <case>_seg.nii.gz.\n{task.source}")
-    prepared, faults = try_preparing([case for case in complete if case.label], cache_folder(cache), jobs)
-    problems += faults
+    prepared, file_problems = try_preparing([case for case in complete if case.label], cache_folder(cache), jobs)
+    problems += file_problems
 
     convention = CONVENTIONS[task.labels or "brats"]
     try:
         convention = _convention(task, prepared) if prepared else convention
     except InputError as error:
         problems.append(Problem("unusable", str(error), "labels"))
-    labelled = sum(SEG in each.files for each in selection.members)
-    cases = {each.case.id: each for each in prepared}
+    labelled = sum(SEG in found.files for found in selection.cases)
+    cases = {cached.case.id: cached for cached in prepared}
     cohort = Cohort(folder, cases, selection.expected - labelled, convention, manifest)
     problems += leaks(cohort.patients, manifest)
-    return cohort, problems + ([] if partial else _gaps(selection))
+    return cohort, problems + ([] if partial else _missing_case_problems(selection))
 
 
 def some_cases(task: Task, data: PathLike | None, cache: PathLike | None, wanted: Collection[str]) -> Cohort:
     """Just the `wanted` cases of `task`, without reading the others."""
     folder, manifest, selection = _locate(task, data, cache)
-    members = {each.id: each for each in selection.members if each.id in wanted and SEG in each.files}
-    if absent := [case for case in wanted if case not in members]:
+    labelled = {found.id: found for found in selection.cases if found.id in wanted and SEG in found.files}
+    if absent := [case for case in wanted if case not in labelled]:
         raise InputError(f"{folder} lacks the labelled cases {abridged(absent, most=3)}. Give the run's own --data.")
-    prepared = prepare_cases(complete_cases(list(members.values())), cache_folder(cache))
-    return Cohort(folder, {each.case.id: each for each in prepared}, 0, _convention(task, prepared), manifest)
+    prepared = prepare_cases(complete_cases(list(labelled.values())), cache_folder(cache))
+    return Cohort(folder, {cached.case.id: cached for cached in prepared}, 0, _convention(task, prepared), manifest)
 
 
 def _locate(task: Task, data: PathLike | None, cache: PathLike | None) -> tuple[Path, Manifest, Selection]:
-    place = _phantom_folder(task, data, cache) if task.phantoms else data_folder(data)
-    manifest = Manifest() if task.edition or task.phantoms else find_manifest(place)
-    folder = manifest.file.parent if manifest.file else place
+    location = _phantom_folder(task, data, cache) if task.phantoms else data_folder(data)
+    manifest = Manifest() if task.edition or task.phantoms else find_manifest(location)
+    folder = manifest.file.parent if manifest.file else location
     return folder, manifest, select(task, folder, manifest)
 
 
@@ -145,18 +147,20 @@ def _phantom_folder(task: Task, data: PathLike | None, cache: PathLike | None) -
 
 
 def _convention(task: Task, prepared: list[Prepared]) -> Convention:
-    """A `dataset.json` comes first: converted for nnU-Net, an edition keeps its names but not its labels."""
-    descriptions = descriptions_of(each.case.label for each in prepared if each.case.label)
+    """A `dataset.json` takes priority, since conversion for nnU-Net keeps case names but changes the labels."""
+    descriptions = descriptions_of(cached.case.label for cached in prepared if cached.case.label)
     described = shared(map(described_convention, descriptions))
     stated = CONVENTIONS[task.labels] if task.labels and not (descriptions and task.edition) else None
-    values = {each.case.id: set(each.summary.label_digests) for each in prepared}
-    return settle_truth(values, described or stated, _STATE_LABELS, trust_names=not descriptions)
+    values = {cached.case.id: set(cached.summary.label_digests) for cached in prepared}
+    return settle_truth(values, described or stated, _LABELS_ADVICE, trust_names=not descriptions)
 
 
-def _gaps(selection: Selection) -> list[Problem]:
-    unnamed = selection.expected - len(selection.members) - len(selection.absent)
-    absent = selection.absent + [f"{unnamed:,} more cases"] * (unnamed > 0)
-    unlabelled = [each.id for each in selection.members if SEG not in each.files]
+def _missing_case_problems(selection: Selection) -> list[Problem]:
+    unnamed = selection.expected - len(selection.cases) - len(selection.absent)
+    absent = list(selection.absent)
+    if unnamed > 0:
+        absent.append(counted(unnamed, "more case"))
+    unlabelled = [found.id for found in selection.cases if SEG not in found.files]
     return [Problem("left out", "no label", case) for case in unlabelled] + [
         Problem("left out", "not found", case) for case in absent
     ]

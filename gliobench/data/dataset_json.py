@@ -12,7 +12,7 @@ from gliobench.io.spreadsheets import squeezed
 
 
 def descriptions_of(maps: Iterable[Path]) -> list[Path]:
-    """Each `dataset.json` beside one of `maps`, or a folder above it."""
+    """Every `dataset.json` in the folder of one of the label `maps`, or in the folder above that."""
     folders = {folder for path in maps for folder in path.absolute().parents[:2]}
     return sorted(file for folder in folders if (file := folder / "dataset.json").is_file())
 
@@ -30,7 +30,7 @@ def described_channels(file: Path) -> tuple[int, ...]:
     names = described.get("channel_names") or described.get("modality")
     pairs = names.items() if isinstance(names, dict) else []
     channels = {MODALITY_NAMES.get(squeezed(str(name))): int(index) for index, name in pairs if index.isdigit()}
-    if len(pairs) != len(MODALITIES) or {channels.get(each) for each in MODALITIES} != set(range(len(MODALITIES))):
+    if len(pairs) != len(MODALITIES) or {channels.get(name) for name in MODALITIES} != set(range(len(MODALITIES))):
         raise InputError(f"{file} gives the channels as {names}. Expected T1, T1ce, T2 and FLAIR, in any order.")
     return tuple(channels[modality] for modality in MODALITIES)
 
@@ -42,16 +42,21 @@ def described_convention(file: Path) -> Convention | None:
         # The Decathlon maps values to names. nnU-Net 2 maps names to a value, or to a region's values.
         named = dict((value, key) if key.strip().isdigit() else (key, value) for key, value in labels.items())
         values = {
-            name.lower(): set(map(int, each if isinstance(each, list) else [each])) for name, each in named.items()
+            name.lower(): set(map(int, value if isinstance(value, list) else [value])) for name, value in named.items()
         }
     except (ValueError, AttributeError, TypeError, OverflowError):
         raise InputError(f"The labels in {file} must pair names with whole numbers, but are {labels}.") from None
 
-    def called(pattern: str) -> set[int]:
-        return set().union(*(each for name, each in values.items() if re.search(pattern, name.replace("_", " "))))
+    def values_named(pattern: str) -> set[int]:
+        return set().union(*(numbers for name, numbers in values.items() if re.search(pattern, name.replace("_", " "))))
 
-    oedema = called(r"edem|snfh|flair|^ed$") or called(r"whole|^wt$") - called(r"core|^tc$")
-    enhancing = called(r"^(?!.*non).*enhanc|^et$")
+    oedema = values_named(r"edem|snfh|flair|^ed$") or values_named(r"whole|^wt$") - values_named(r"core|^tc$")
+    enhancing = values_named(r"^(?!.*non).*enhanc|^et$")
     return next(
-        (each for each in CONVENTIONS.values() if ({each.oedema}, {each.enhancing}) == (oedema, enhancing)), None
+        (
+            convention
+            for convention in CONVENTIONS.values()
+            if ({convention.oedema}, {convention.enhancing}) == (oedema, enhancing)
+        ),
+        None,
     )

@@ -28,15 +28,15 @@ def scalings(voxels: Array) -> dict[Normalisation, Scaling]:
     values, counts = values[present].astype(np.float64), counts[present]
     return {
         "zscore": _scaling(values, counts, values[0], values[-1]),
-        "clipped-zscore": _scaling(values, counts, *(_percentile(values, counts, q) for q in (1, 99))),
+        "clipped-zscore": _scaling(values, counts, *(_percentile(values, counts, percent) for percent in (1, 99))),
     }
 
 
 def _percentile(values: Array, counts: Array, percent: float) -> float:
-    """As `np.percentile` of the voxels themselves."""
-    rank = (counts.sum() - 1) * percent / 100
-    below, above = values[np.searchsorted(counts.cumsum(), [np.floor(rank), np.ceil(rank)], side="right")]
-    return float(below + (above - below) * (rank % 1))
+    """The same value as `np.percentile` of the voxels, computed from their histogram."""
+    position = (counts.sum() - 1) * percent / 100
+    below, above = values[np.searchsorted(counts.cumsum(), [np.floor(position), np.ceil(position)], side="right")]
+    return float(below + (above - below) * (position % 1))
 
 
 def _scaling(values: Array, counts: Array, low: float, high: float) -> Scaling:

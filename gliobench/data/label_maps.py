@@ -1,4 +1,4 @@
-"""Label maps: checking their values, and settling what those values mean."""
+"""Label maps: checking their values, and working out which label convention they use."""
 
 from collections.abc import Iterable, Mapping
 
@@ -13,11 +13,11 @@ from gliobench.io.nifti import Geometry, Volume, encode_volume
 
 _SIGNATURE = "gliobench labels="
 
-STATE_PREDICTIONS = "Say which they use with --pred-labels."
+_PREDICTIONS_ADVICE = "Say which they use with --pred-labels."
 
 
 def whole_labels(voxels: Array, source: str) -> Array:
-    """`voxels` as uint8, if each is a label in some convention."""
+    """`voxels` as uint8. Raises an error unless every value is a label in some convention."""
     if not voxels.size:
         return voxels.astype(np.uint8)
     low, high = voxels.min(), voxels.max()
@@ -51,7 +51,7 @@ def encode_label_map(tissues: Array, geometry: Geometry, convention: Convention)
 
 
 def signed_convention(volume: Volume) -> Convention | None:
-    """The convention of a map that gliobench wrote."""
+    """The convention named in the header, if gliobench wrote this map."""
     before, _, name = volume.description.partition(_SIGNATURE)
     return None if before else CONVENTIONS.get(name)
 
@@ -59,12 +59,12 @@ def signed_convention(volume: Volume) -> Convention | None:
 def settle_truth(
     values: Mapping[str, set[int]], stated: Convention | None, fix: str, trust_names: bool = True
 ) -> Convention:
-    """The convention of reference maps, given the values in each case. `fix` says how to state it."""
-    convention = stated or evident_convention(values, "reference maps")
+    """The convention of reference maps, given the values in each case. `fix` tells the user how to state it."""
+    convention = stated or convention_from_values(values, "reference maps")
     if convention is None and trust_names:
         convention = shared(map(convention_of, values))
     if convention is None:
-        raise ambiguous("reference maps", fix)
+        raise _ambiguous_labels_error("reference maps", fix)
     check_values(values, convention, "reference maps", fix)
     return convention
 
@@ -75,22 +75,22 @@ def settle_predictions(
     stated: Convention | None,
     otherwise: Convention | None = None,
 ) -> Convention:
-    """The convention of predicted maps. Their names say nothing: nnU-Net keeps a name and swaps the labels."""
-    convention = stated or shared(signatures) or evident_convention(values, "predictions") or otherwise
+    """The convention of predicted maps. Case names are no guide, since nnU-Net keeps them but swaps the labels."""
+    convention = stated or shared(signatures) or convention_from_values(values, "predictions") or otherwise
     if convention is None:
-        raise ambiguous("predictions", STATE_PREDICTIONS)
-    check_values(values, convention, "predictions", STATE_PREDICTIONS)
+        raise _ambiguous_labels_error("predictions", _PREDICTIONS_ADVICE)
+    check_values(values, convention, "predictions", _PREDICTIONS_ADVICE)
     return convention
 
 
 def shared(conventions: Iterable[Convention | None]) -> Convention | None:
-    """The convention that all have, if there is one."""
+    """The one convention that all of `conventions` agree on, or None."""
     distinct = set(conventions)
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def evident_convention(values: Mapping[str, set[int]], what: str) -> Convention | None:
-    """A 4 means `brats`; nothing else in the values settles anything."""
+def convention_from_values(values: Mapping[str, set[int]], what: str) -> Convention | None:
+    """`brats` if any map holds a 4. No other value identifies a convention."""
     threes, fours = ([case for case in values if value in values[case]] for value in (3, 4))
     if threes and fours:
         raise InputError(
@@ -101,17 +101,17 @@ def evident_convention(values: Mapping[str, set[int]], what: str) -> Convention 
 
 
 def check_values(values: Mapping[str, set[int]], convention: Convention, what: str, fix: str) -> None:
-    strangers = [case for case in values if convention.lacks(values[case])]
-    if strangers:
-        evident_convention(values, what)
+    invalid_cases = [case for case in values if convention.lacks(values[case])]
+    if invalid_cases:
+        convention_from_values(values, what)
         seen = set().union(*values.values())
         fitting = [str(other) for other in CONVENTIONS.values() if not other.lacks(seen)]
         raise InputError(
-            f"The {what} of {abridged(strangers, most=3)} hold the label {min(convention.lacks(seen))}, "
+            f"The {what} of {abridged(invalid_cases, most=3)} hold the label {min(convention.lacks(seen))}, "
             f"which {convention} lacks.\nThey fit {' or '.join(fitting)}. {fix}"
         )
 
 
-def ambiguous(what: str, fix: str) -> InputError:
+def _ambiguous_labels_error(what: str, fix: str) -> InputError:
     choices = "".join(f"\n  {convention}" for convention in CONVENTIONS.values())
     return InputError(f"The {what} hold no label 4, so their values could mean different things. {fix}{choices}")

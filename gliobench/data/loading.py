@@ -7,7 +7,7 @@ import numpy as np
 
 from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES
-from gliobench.data.boxes import NOWHERE, Box
+from gliobench.data.boxes import EMPTY_BOX, Box
 from gliobench.data.discovery import SEG, Case
 from gliobench.data.label_maps import tumour_of, values_in
 from gliobench.data.resampling import linear, nearest, working_shape
@@ -18,23 +18,24 @@ from gliobench.io.nifti import Geometry, Volume, read_volume, read_volumes
 @dataclass(frozen=True)
 class LoadedCase:
     geometry: Geometry
-    """The scans' own."""
+    """The geometry of the files, before resampling."""
     scans: list[Array]
     tumour: Box
     labels: Array
-    """Within `tumour`."""
+    """The label values inside the box `tumour`."""
     label_values: set[int]
 
 
 def load_case(case: Case) -> LoadedCase | list[str]:
-    """The case, or a fault for each of its files that has one."""
-    once = cache(read_volumes)  # four modalities may be one file
-    faults: dict[str, None] = {}
+    """The loaded case, or one error message for each file that cannot be used."""
+    read_once = cache(read_volumes)  # four modalities may be one file
+    errors: dict[str, None] = {}
     first: Volume | None = None
-    scans, tumour, labels, values = [], NOWHERE, np.zeros(NOWHERE.shape, np.uint8), set[int]()
-    for kind in (*MODALITIES, *[SEG] * bool(case.label)):
+    scans, tumour, labels, values = [], EMPTY_BOX, np.zeros(EMPTY_BOX.shape, np.uint8), set[int]()
+    kinds = (*MODALITIES, SEG) if case.label else MODALITIES
+    for kind in kinds:
         try:
-            volume = read_volume(case.label) if kind == SEG and case.label else case.read(kind, once)
+            volume = read_volume(case.label) if kind == SEG and case.label else case.read(kind, read_once)
             first = first or volume
             voxels, shape = _aligned(volume, first), working_shape(first.geometry, first.source)
             if kind != SEG:
@@ -45,8 +46,8 @@ def load_case(case: Case) -> LoadedCase | list[str]:
             if voxels.shape != shape:
                 tumour, labels = tumour_of(nearest(voxels, shape), volume.source)
         except InputError as error:
-            faults[str(error)] = None
-    return list(faults) if faults or first is None else LoadedCase(first.geometry, scans, tumour, labels, values)
+            errors[str(error)] = None
+    return list(errors) if errors or first is None else LoadedCase(first.geometry, scans, tumour, labels, values)
 
 
 def _aligned(volume: Volume, first: Volume) -> Array:
@@ -63,6 +64,6 @@ def _scan(voxels: Array, shape: tuple[int, ...], source: str) -> Array:
     if voxels.dtype.kind == "f" and not np.abs([voxels.min(), voxels.max()]).max() <= np.finfo(np.float32).max:
         raise InputError(f"{source} holds NaN or infinity. Set voxels outside the brain to 0.")
     scan = linear(voxels, shape)
-    if not (scan[len(scan) // 2].any() or scan.any()):  # the middle plane nearly always settles it
+    if not (scan[len(scan) // 2].any() or scan.any()):  # checking the middle plane is nearly always enough
         raise InputError(f"{source} is empty: every voxel is 0.")
     return scan

@@ -6,22 +6,22 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from gliobench.config.labels import MODALITIES, MODALITY_NAMES
-from gliobench.data.discovery import SEG, Found
+from gliobench.data.discovery import SEG, CaseFiles
 from gliobench.errors import InputError, abridged
 from gliobench.io.spreadsheets import Line, read_table
 
 Part = Literal["train", "val", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
 
-_PARTS: dict[str, Part] = {
+_PART_NAMES: dict[str, Part] = {
     **{part: part for part in PARTS},
     "training": "train",
     "validation": "val",
     "testing": "test",
 }
-_FILES = {**MODALITY_NAMES, **dict.fromkeys(("seg", "label", "labels", "mask", "segmentation"), SEG)}
+_FILE_COLUMNS = {**MODALITY_NAMES, **dict.fromkeys(("seg", "label", "labels", "mask", "segmentation"), SEG)}
 _COLUMNS = {
-    **{title + ending: kind for title, kind in _FILES.items() for ending in ("", "path", "file")},
+    **{title + ending: kind for title, kind in _FILE_COLUMNS.items() for ending in ("", "path", "file")},
     **dict.fromkeys(("case", "caseid", "id"), "case"),
     **dict.fromkeys(("patient", "patientid", "subject", "subjectid"), "patient"),
     **dict.fromkeys(("part", "split"), "part"),
@@ -31,10 +31,10 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Manifest:
-    """Each by case. What the table does not say, or all of it if there is none, is empty."""
+    """The columns of the table, each keyed by case. A mapping is empty if its column, or the whole table, is absent."""
 
     file: Path | None = None
-    cases: dict[str, Found[Path]] = field(default_factory=dict)
+    cases: dict[str, CaseFiles[Path]] = field(default_factory=dict)
     """By the ID in lower case, with the files that the table names."""
     patients: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
@@ -55,35 +55,35 @@ def read_manifest(file: Path) -> Manifest:
     manifest = Manifest(file)
     for line in lines:
         if any(line.cells.values()):
-            _add(manifest, line, columns, file.parent)
+            _add_line(manifest, line, columns, file.parent)
     if not manifest.cases:
         raise InputError(f"{file} lists no cases.")
     return manifest
 
 
 def _canonical(name: str) -> str:
-    """The same however it was typed: two spellings of one patient would otherwise be split apart."""
+    """Normalise case, spacing and Unicode, so that two spellings of one patient cannot end up in different parts."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _add(manifest: Manifest, line: Line, columns: list[str], folder: Path) -> None:
+def _add_line(manifest: Manifest, line: Line, columns: list[str], folder: Path) -> None:
     cells = dict.fromkeys(columns, "") | line.cells
     case = cells["case"]
-    # A merged cell leaves the lines below it blank, and taking those for other patients would leak.
+    # A merged cell leaves the lines below it blank. Treating those as other patients could leak a patient into test.
     if blank := [column for column in ("case", "patient", "part") if cells.get(column) == ""]:
         raise InputError(f"{line.place} has no {blank[0]}. Fill it in on every line, or remove the line or column.")
     if case.startswith(".") or not case.isprintable() or set(case) & set("/\\") or len(case.encode()) > 200:
-        raise InputError(f"{line.place}: the case {case!r} cannot be part of a file's name. Choose a plainer one.")
+        raise InputError(f"{line.place}: the case {case!r} cannot be part of a file's name. Choose a simpler ID.")
     if case.lower() in manifest.cases:
         raise InputError(f"{line.place}: the case {case} is listed twice.")
 
     paths = {kind: cells[kind].replace("\\", "/") for kind in (*MODALITIES, SEG) if cells.get(kind)}
-    manifest.cases[case.lower()] = Found(case, {kind: [folder / path] for kind, path in paths.items()})
+    manifest.cases[case.lower()] = CaseFiles(case, {kind: [folder / path] for kind, path in paths.items()})
     if "patient" in cells:
         manifest.patients[case] = _canonical(cells["patient"])
     if "group" in cells:
         manifest.groups[case] = _canonical(cells["group"])
     if "part" in cells:
-        if cells["part"].lower() not in _PARTS:
+        if cells["part"].lower() not in _PART_NAMES:
             raise InputError(f"{line.place}: the part is '{cells['part']}'. Expected {abridged(PARTS)}.")
-        manifest.parts[case] = _PARTS[cells["part"].lower()]
+        manifest.parts[case] = _PART_NAMES[cells["part"].lower()]

@@ -11,7 +11,7 @@ from gliobench.io.nifti import Geometry, write_volume
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
 
-# Raise this with any change to what is drawn: it names the folder that phantoms are kept in.
+# Increase this whenever the phantoms change: it is part of the name of the folder that they are cached in.
 PHANTOM_VERSION = 1
 SHAPE = (44, 56, 48)  # (z, y, x); no two sides alike, so that swapped axes fail loudly
 DEFAULT_CASES = 30
@@ -38,54 +38,56 @@ def phantom(index: int) -> tuple[Array, Array]:
     rng = np.random.default_rng([PHANTOM_VERSION, index])
     middle = (np.array(SHAPE) - 1) / 2
     radii = np.array(SHAPE) * rng.uniform(0.39, 0.43, 3)
-    depth = _distance(middle, radii) + 0.02 * _field(rng, 9)
+    depth = _ellipsoid_distance(middle, radii) + 0.02 * _smooth_noise(rng, 9)
     brain = depth < 1
 
     contrast = np.full((*SHAPE, len(MODALITIES)), _WHITE)
-    contrast[depth + 0.08 * _field(rng, 3.5) > 0.8] = _GREY
+    contrast[depth + 0.08 * _smooth_noise(rng, 3.5) > 0.8] = _GREY
     for side in (-1, 1):
-        contrast[_distance(middle + np.array([1, 0, 3.5 * side]), (3, 8, 2)) < 1] = _FLUID
+        contrast[_ellipsoid_distance(middle + np.array([1, 0, 3.5 * side]), (3, 8, 2)) < 1] = _FLUID
 
     tissues = np.zeros(SHAPE, np.uint8)
     direction = rng.normal(size=3)
     direction /= np.linalg.norm(direction)
     lesions = [(0.5, 7.5), (-0.6, 5.5)] if index % 5 == 1 else [(rng.uniform(0.2, 0.5), rng.uniform(8, 11))]
     for offset, radius in lesions:
-        reach = _distance(middle + offset * radii * direction, radius * rng.uniform(0.85, 1.15, 3))
-        whole = brain & (reach + 0.13 * _field(rng, 5) < 1)
-        core = whole & (reach + 0.08 * _field(rng, 4) < 0.68)
+        distance = _ellipsoid_distance(middle + offset * radii * direction, radius * rng.uniform(0.85, 1.15, 3))
+        whole = brain & (distance + 0.13 * _smooth_noise(rng, 5) < 1)
+        core = whole & (distance + 0.08 * _smooth_noise(rng, 4) < 0.68)
         tissues[whole] = Tissue.OEDEMA
         tissues[core] = Tissue.NECROSIS
         if index % 7 != 3:
-            tissues[core & (reach + 0.07 * _field(rng, 3) > 0.4)] = Tissue.ENHANCING
+            tissues[core & (distance + 0.07 * _smooth_noise(rng, 3) > 0.4)] = Tissue.ENHANCING
     for tissue, brightness in _TUMOUR.items():
         contrast[tissues == tissue] = brightness * rng.uniform(0.93, 1.07, len(MODALITIES))
 
-    scans = [_acquired(rng, contrast[..., channel]) * brain for channel in range(len(MODALITIES))]
+    scans = [_simulate_scanner(rng, contrast[..., channel]) * brain for channel in range(len(MODALITIES))]
     return np.stack(scans), tissues
 
 
-def _distance(centre: Array, radii: Array | tuple[int, ...]) -> Array:
-    """1 on the surface of an ellipsoid."""
+def _ellipsoid_distance(centre: Array, radii: Array | tuple[int, ...]) -> Array:
+    """Each voxel's distance from `centre`, scaled to be 1 on the surface of the ellipsoid."""
     axes = np.indices(SHAPE, sparse=True)
-    return np.asarray(np.sqrt(sum(((x - c) / r) ** 2 for x, c, r in zip(axes, centre, radii, strict=True))))
+    return np.asarray(
+        np.sqrt(sum(((axis - middle) / radius) ** 2 for axis, middle, radius in zip(axes, centre, radii, strict=True)))
+    )
 
 
-def _field(rng: np.random.Generator, scale: float, waves: int = 8) -> Array:
+def _smooth_noise(rng: np.random.Generator, scale: float, waves: int = 8) -> Array:
     """Smooth noise of unit variance, with features about `scale` voxels wide."""
     axes = np.indices(SHAPE, np.float64, sparse=True)
-    field = np.zeros(SHAPE)
+    noise = np.zeros(SHAPE)
     for wave, phase in zip(rng.normal(0, 1.5 / scale, (waves, 3)), rng.uniform(0, 2 * np.pi, waves), strict=True):
-        z, y, x = (np.exp(1j * k * axis) for k, axis in zip(wave, axes, strict=True))
-        field += (np.exp(1j * phase) * z * y * x).real
-    return np.asarray(field * np.sqrt(2 / waves))
+        z, y, x = (np.exp(1j * frequency * axis) for frequency, axis in zip(wave, axes, strict=True))
+        noise += (np.exp(1j * phase) * z * y * x).real
+    return np.asarray(noise * np.sqrt(2 / waves))
 
 
-def _acquired(rng: np.random.Generator, image: Array) -> Array:
+def _simulate_scanner(rng: np.random.Generator, image: Array) -> Array:
     """As a scanner would show `image`: blurred, unevenly lit, noisy, and on an arbitrary scale."""
     for axis in range(3):
         image = 0.8 * image + 0.1 * (np.roll(image, 1, axis) + np.roll(image, -1, axis))
-    image = image * (1 + 0.05 * _field(rng, 25, waves=3)) + rng.normal(0, _NOISE, SHAPE)
+    image = image * (1 + 0.05 * _smooth_noise(rng, 25, waves=3)) + rng.normal(0, _NOISE, SHAPE)
     return np.asarray(np.maximum(image * rng.uniform(200, 900), 1), np.int16)
 
 
@@ -97,7 +99,7 @@ def phantom_geometry() -> Geometry:
 
 
 def write_phantoms(folder: Path, ids: list[str]) -> None:
-    """Fill `folder`, which must be empty or absent, all at once: a half-written cohort is never seen."""
+    """Fill `folder`, which must be empty or absent, atomically: no reader ever sees a half-written cohort."""
     geometry = phantom_geometry()
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -115,5 +117,5 @@ def write_phantoms(folder: Path, ids: list[str]) -> None:
         try:
             draft.replace(folder)
         except OSError:
-            if not (folder / ids[-1]).exists():  # else another run got there first, with the same bytes
+            if not (folder / ids[-1]).exists():  # if it exists, another run wrote the same files first
                 raise

@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""The problems that a check finds in a data folder or a submission."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,27 +11,27 @@ Consequence = Literal["unusable", "rejected", "scored wrongly", "left out"]
 
 class Problem(NamedTuple):
     outcome: Consequence
-    """`unusable` is said of data, `rejected` and `scored wrongly` of what a portal would do."""
+    """`unusable` and `left out` describe data. `rejected` and `scored wrongly` describe what a portal would do."""
     cause: str
     name: str
-    """Of the case or the file."""
+    """The case or the file that has the problem."""
 
 
 def refuse_cases(problems: list[Problem]) -> None:
     if problems:
         raise InputError(
-            f"Some cases cannot be used as they are:{bulleted([each.cause for each in problems])}"
-            "Put that right, or move those cases away. `gliobench check` lists every problem."
+            f"Some cases cannot be used as they are:{bulleted([problem.cause for problem in problems])}"
+            "Fix those cases, or move them out of the folder. `gliobench check` lists every problem."
         )
 
 
 @dataclass(frozen=True)
 class CheckResult:
     cases: int
-    """The usable cases of a data folder, or the official cases that an archive has a file for."""
+    """The number of usable cases in a data folder, or of official cases that an archive has a file for."""
     problems: list[Problem]
     facts: dict[str, str] = field(default_factory=dict)
-    """About a cohort, by title."""
+    """Summary lines about a cohort, keyed by their titles."""
 
     @property
     def ok(self) -> bool:

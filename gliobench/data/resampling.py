@@ -1,4 +1,4 @@
-"""Between a scan's own grid and the one that networks work on: BraTS's axes, in voxels of 1 mm."""
+"""Resampling between a scan's own grid and the working grid that networks see: BraTS's axes, 1 mm voxels."""
 
 import math
 
@@ -10,7 +10,7 @@ from gliobench.io.nifti import MAX_VOXELS, Geometry
 
 
 def working_shape(geometry: Geometry, source: str) -> tuple[int, ...]:
-    """The same field of view in whole millimetres."""
+    """The shape that covers the same field of view with 1 mm voxels."""
     lengths = np.array(geometry.shape[::-1]) * geometry.spacing_mm
     shape = tuple(max(1, round(lengths[axis])) for axis in geometry.brats_order)
     if math.prod(shape) > MAX_VOXELS:
@@ -19,7 +19,7 @@ def working_shape(geometry: Geometry, source: str) -> tuple[int, ...]:
 
 
 def nearest(voxels: Array, shape: tuple[int, ...]) -> Array:
-    """For labels."""
+    """Nearest-neighbour resampling, for labels."""
     for axis, (old, new) in enumerate(zip(voxels.shape, shape, strict=True)):
         if old != new:
             voxels = voxels.take((2 * np.arange(new) + 1) * old // (2 * new), axis)
@@ -27,26 +27,26 @@ def nearest(voxels: Array, shape: tuple[int, ...]) -> Array:
 
 
 def linear(scan: Array, shape: tuple[int, ...]) -> Array:
-    """For scans. The zeros around the brain mean "no data": they are kept, and never blended in."""
+    """Trilinear resampling, for scans. Zeros around the brain mean "no data", so they are never blended into it."""
     if scan.shape == shape:
         return scan
     inside = scan != 0
-    values, weights = (_interpolated(each.astype(np.float32), shape) for each in (scan, inside))
+    values, weights = (_interpolated(volume.astype(np.float32), shape) for volume in (scan, inside))
     resampled: Array = np.divide(values, weights, out=np.zeros_like(values), where=nearest(inside, shape))
     return resampled if scan.dtype.kind == "f" else np.rint(resampled)
 
 
 def _interpolated(voxels: Array, shape: tuple[int, ...]) -> Array:
     for axis in np.argsort(np.divide(shape, voxels.shape)):  # shrinking first leaves less to do
-        old, new = voxels.shape[axis], shape[axis]
-        if old != new:
-            place = ((np.arange(new) + 0.5) * old / new - 0.5).clip(0, old - 1)
-            below, above = (voxels.take(edge(place).astype(int), axis) for edge in (np.floor, np.ceil))
-            voxels = below + (above - below) * (place % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        old_size, new_size = voxels.shape[axis], shape[axis]
+        if old_size != new_size:
+            position = ((np.arange(new_size) + 0.5) * old_size / new_size - 0.5).clip(0, old_size - 1)
+            below, above = (voxels.take(rounding(position).astype(int), axis) for rounding in (np.floor, np.ceil))
+            voxels = below + (above - below) * (position % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
     return voxels
 
 
 def to_own_grid(tissues: Array, geometry: Geometry) -> Array:
-    """A map on the working grid, back on the scan's."""
-    own = tuple(geometry.shape[::-1][axis] for axis in geometry.brats_order)
-    return geometry.from_brats_axes(nearest(tissues, own))
+    """Resample a label map from the working grid back to the scan's own."""
+    own_shape = tuple(geometry.shape[::-1][axis] for axis in geometry.brats_order)
+    return geometry.from_brats_axes(nearest(tissues, own_shape))

@@ -7,7 +7,7 @@ from pathlib import Path
 from gliobench.config.labels import MODALITIES
 from gliobench.config.official_cases import is_official, official_cases, training_folds
 from gliobench.config.task import Task
-from gliobench.data.discovery import SEG, Found, find_scanned
+from gliobench.data.discovery import SEG, CaseFiles, find_scanned
 from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import phantom_ids
 from gliobench.errors import InputError, abridged, counted
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Selection:
-    members: list[Found[Path]]
+    cases: list[CaseFiles[Path]]
     absent: list[str]
     """Cases that the task lists, and the folder lacks."""
     expected: int
@@ -25,21 +25,21 @@ class Selection:
 
 def select(task: Task, folder: Path, manifest: Manifest) -> Selection:
     if manifest.file:
-        return _any_cases(task, folder, _from_manifest(folder, manifest, task.source))
+        return _select_all(task, folder, _from_manifest(folder, manifest, task.source))
     found = find_scanned(folder, task.source)
     if task.edition or task.phantoms:
         listed = list(training_folds(task.edition)) if task.edition else phantom_ids(task.cases)
         absent = [case for case in listed if case.lower() not in found]
-        return Selection(_listed_members(task, listed, found, folder), absent, len(listed))
-    members = [each for key, each in found.items() if not _never_labelled(key, each)]
-    if len(members) < len(found):
+        return Selection(_listed_cases(task, listed, found, folder), absent, len(listed))
+    cases = [case_files for key, case_files in found.items() if not _never_labelled(key, case_files)]
+    if len(cases) < len(found):
         log.info(
-            f"Not using {counted(len(found) - len(members), 'case')} of a validation or test set, which has no labels."
+            f"Not using {counted(len(found) - len(cases), 'case')} of a validation or test set, which has no labels."
         )
-    return _any_cases(task, folder, members)
+    return _select_all(task, folder, cases)
 
 
-def everything_in(data: Path) -> list[Found[Path]]:
+def everything_in(data: Path) -> list[CaseFiles[Path]]:
     """Every case, labelled or not, of a folder or manifest."""
     advice, manifest = "Point --data at a folder of cases in BraTS format.", find_manifest(data)
     if manifest.file:
@@ -47,15 +47,15 @@ def everything_in(data: Path) -> list[Found[Path]]:
     return list(find_scanned(data, advice).values())
 
 
-def _any_cases(task: Task, folder: Path, members: list[Found[Path]]) -> Selection:
-    if task.cases and len(members) > task.cases:
+def _select_all(task: Task, folder: Path, cases: list[CaseFiles[Path]]) -> Selection:
+    if task.cases and len(cases) > task.cases:
         raise InputError(
-            f"{task.name} has {task.cases} cases, but {folder} holds {len(members)}. Use the task 'custom'."
+            f"{task.name} has {counted(task.cases, 'case')}, but {folder} holds {len(cases):,}. Use the task 'custom'."
         )
-    return Selection(members, [], task.cases or len(members))
+    return Selection(cases, [], task.cases or len(cases))
 
 
-def _never_labelled(key: str, found: Found[Path]) -> bool:
+def _never_labelled(key: str, found: CaseFiles[Path]) -> bool:
     in_test_folder = all(path.parent.name.lower() == "imagests" for paths in found.files.values() for path in paths)
     return SEG not in found.files and (in_test_folder or _is_validation(key))
 
@@ -64,40 +64,42 @@ def _is_validation(key: str) -> bool:
     return key in official_cases() and not official_cases()[key].fold
 
 
-def _from_manifest(folder: Path, manifest: Manifest, advice: str) -> list[Found[Path]]:
-    """The files that it names and, where it names none, those that bear the case's name."""
+def _from_manifest(folder: Path, manifest: Manifest, advice: str) -> list[CaseFiles[Path]]:
+    """The manifest's cases, with the files that it lists. Files that it does not list are found by the case's name."""
     listed = [manifest.cases[key] for key in sorted(manifest.cases)]
-    if all({*MODALITIES, SEG} <= each.files.keys() for each in listed):
+    if all({*MODALITIES, SEG} <= case.files.keys() for case in listed):
         return listed
-    names_scans = all(set(MODALITIES) <= each.files.keys() for each in listed)
-    found = find_scanned(folder, advice, must_have_scans=not names_scans)
-    unlisted = [each.id for key, each in found.items() if key not in manifest.cases and not _never_labelled(key, each)]
-    if unlisted and not any(each.files for each in listed):
+    lists_all_scans = all(set(MODALITIES) <= case.files.keys() for case in listed)
+    found = find_scanned(folder, advice, must_have_scans=not lists_all_scans)
+    unlisted = [case.id for key, case in found.items() if key not in manifest.cases and not _never_labelled(key, case)]
+    if unlisted and not any(case.files for case in listed):
         raise InputError(
-            f"{manifest.file} does not list {abridged(unlisted)}, so whose they are is unknown.\n"
+            f"{manifest.file} does not list {abridged(unlisted)}, so their patients are unknown.\n"
             "List them, or move them away. A spreadsheet drops leading zeros unless the column is text."
         )
-    by_name = [found.get(each.id.lower(), each) for each in listed]
+    by_name = [found.get(case.id.lower(), case) for case in listed]
     return [
-        replace(named, id=each.id, files=named.files | each.files) for each, named in zip(listed, by_name, strict=True)
+        replace(named, id=case.id, files=named.files | case.files) for case, named in zip(listed, by_name, strict=True)
     ]
 
 
-def _listed_members(task: Task, listed: list[str], found: dict[str, Found[Path]], folder: Path) -> list[Found[Path]]:
+def _listed_cases(
+    task: Task, listed: list[str], found: dict[str, CaseFiles[Path]], folder: Path
+) -> list[CaseFiles[Path]]:
     """Those of `found` that the task lists, under their official spelling."""
-    members = [replace(found[case.lower()], id=case) for case in listed if case.lower() in found]
-    if not members:
-        others = abridged([each.id for each in found.values()], most=3)
+    cases = [replace(found[case.lower()], id=case) for case in listed if case.lower() in found]
+    if not cases:
+        others = abridged([case_files.id for case_files in found.values()], most=3)
         raise InputError(
             f"No case of {task.name}, such as {listed[0]}, is in {folder}. It holds {others}.\n"
             f"{task.source}\nFor other cohorts there is the task 'custom'."
         )
-    # One folder may hold several editions. A labelled case that none of them trains on deserves a word.
+    # One folder may hold several editions, so warn only about labelled cases that no edition trains on.
     wanted = {case.lower() for case in listed}
-    if strangers := [
-        each.id
-        for key, each in found.items()
-        if SEG in each.files and key not in wanted and (_is_validation(key) or not is_official(key))
+    if unexpected := [
+        case_files.id
+        for key, case_files in found.items()
+        if SEG in case_files.files and key not in wanted and (_is_validation(key) or not is_official(key))
     ]:
-        log.warning(f"Left out, as no training cases of {task.name}: {abridged(strangers, most=4)}.")
-    return members
+        log.warning(f"Left out, because {task.name} does not list them for training: {abridged(unexpected, most=4)}.")
+    return cases

@@ -8,10 +8,10 @@ from gliobench.config.official_cases import training_folds
 from gliobench.config.task import FOLDS, Task
 from gliobench.data.manifests import Manifest, Part
 from gliobench.data.problems import Problem
-from gliobench.errors import InputError
+from gliobench.errors import InputError, counted
 from gliobench.io.files import digest
 
-VAL_SHARE = 0.1
+VAL_FRACTION = 0.1
 
 
 class Split(NamedTuple):
@@ -19,12 +19,14 @@ class Split(NamedTuple):
     parts: dict[str, Part]
 
     def cases(self, part: Part) -> list[str]:
-        return [case for case, own in self.parts.items() if own == part]
+        return [case for case, case_part in self.parts.items() if case_part == part]
 
 
 def group_by_patient(marks: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Each case's patient. Cases that share a mark, directly or through others, have the same one, which is
-    named after the least of their first marks.
+    """Each case's patient, given the identifiers (`marks`) of each case.
+
+    Cases that share an identifier, directly or through other cases, are one patient. That patient is named after
+    whichever of their first identifiers sorts first.
     """
     merged_into: dict[str, str] = {}
 
@@ -33,17 +35,17 @@ def group_by_patient(marks: Mapping[str, Sequence[str]]) -> dict[str, str]:
             patient = merged_into[patient]
         return patient
 
-    bearer: dict[str, str] = {}
-    for own in marks.values():
-        for mark in own:
-            first, second = sorted((root(own[0]), root(bearer.setdefault(mark, own[0]))))
+    patient_with_mark: dict[str, str] = {}
+    for case_marks in marks.values():
+        for mark in case_marks:
+            first, second = sorted((root(case_marks[0]), root(patient_with_mark.setdefault(mark, case_marks[0]))))
             if first != second:
                 merged_into[second] = first
-    return {case: root(own[0]) for case, own in marks.items()}
+    return {case: root(case_marks[0]) for case, case_marks in marks.items()}
 
 
 def leaks(patients: Mapping[str, str], manifest: Manifest) -> list[Problem]:
-    """Where a manifest puts one patient, or one scan under two names, in two parts."""
+    """A problem wherever the manifest puts one patient, or one scan under two names, in two different parts."""
     parts, first_case = manifest.parts, dict[str, str]()
     pairs = [(first_case.setdefault(patient, case), case) for case, patient in patients.items() if parts]
     cause = "are of one patient or hold the same scans, but the manifest puts them in"
@@ -55,35 +57,37 @@ def leaks(patients: Mapping[str, str], manifest: Manifest) -> list[Problem]:
 
 
 def split_cases(task: Task, patients: Mapping[str, str], fold: int | None, manifest: Manifest | None = None) -> Split:
-    """Split the cases of `patients`. Without a `fold`, take the first that has a case to test: 0, as a rule."""
+    """Split the cases of `patients`. Without a `fold`, take the first usable one, which is normally 0."""
     splits = every_split(task, patients, manifest)
     for split in splits:
         if fold in (None, split.fold):
             return split
     others = ", ".join(str(split.fold) for split in splits)
-    raise InputError(f"These {len(patients)} cases have no fold {fold}. Give --fold one of: {others}.")
+    raise InputError(
+        f"The splits of {counted(len(patients), 'case')} have no fold {fold}. Give --fold one of: {others}."
+    )
 
 
 def every_split(task: Task, patients: Mapping[str, str], manifest: Manifest | None = None) -> list[Split]:
-    """The folds that have cases to train on and to test: all five, as a rule."""
+    """The folds that have cases to train on and to test: normally all five."""
     manifest = manifest or Manifest()
     if manifest.parts:
         splits = [Split(0, {case: manifest.parts[case] for case in patients})]
     elif task.edition:
-        splits = [Split(each, _shipped(training_folds(task.edition), patients, each)) for each in range(FOLDS)]
+        splits = [Split(fold, _parts_from_folds(training_folds(task.edition), patients, fold)) for fold in range(FOLDS)]
     else:
-        ring = _ring(task, patients, manifest.groups)
-        splits = [Split(each, _by_ratio(ring, patients, each)) for each in range(FOLDS)]
+        order = _shuffled_patients(task, patients, manifest.groups)
+        splits = [Split(fold, _parts_by_ratio(order, patients, fold)) for fold in range(FOLDS)]
     if usable := [split for split in splits if split.cases("train") and split.cases("test")]:
         return usable
     raise InputError(
-        f"These {len(patients)} cases leave nothing to train on, or nothing to test: they are of one patient, "
-        "one fold or one part. Add more cases."
+        f"With {counted(len(patients), 'case')}, there is nothing to train on or nothing to test: "
+        "all the data is from one patient, one fold or one part. Add more cases."
     )
 
 
-def _shipped(folds: Mapping[str, int], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
-    """A case of another fold whose scans are those of a test case is in no part."""
+def _parts_from_folds(folds: Mapping[str, int], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
+    """Split by the shipped folds. If a test scan has an identical copy in another fold, the copy is dropped."""
     tested = {patient for case, patient in patients.items() if folds[case] == fold}
     return {
         case: "test" if folds[case] == fold else "train"
@@ -92,21 +96,23 @@ def _shipped(folds: Mapping[str, int], patients: Mapping[str, str], fold: int) -
     }
 
 
-def _ring(task: Task, patients: Mapping[str, str], groups: Mapping[str, str]) -> list[str]:
-    """The patients in a seeded order, with those of each group spread evenly around it."""
+def _shuffled_patients(task: Task, patients: Mapping[str, str], groups: Mapping[str, str]) -> list[str]:
+    """The patients in a seeded random order, with each group spread evenly through it, so splits are stratified."""
     group_of = {patient: groups.get(case, "") for case, patient in sorted(patients.items())}
-    members = defaultdict(list)
+    by_group = defaultdict(list)
     for patient in sorted(group_of, key=lambda patient: digest([task.split_seed, patient])):
-        members[group_of[patient]].append(patient)
-    places = {patient: (rank + 0.5) / len(own) for own in members.values() for rank, patient in enumerate(own)}
-    return sorted(places, key=places.__getitem__)
+        by_group[group_of[patient]].append(patient)
+    positions = {
+        patient: (index + 0.5) / len(members) for members in by_group.values() for index, patient in enumerate(members)
+    }
+    return sorted(positions, key=positions.__getitem__)
 
 
-def _by_ratio(ring: list[str], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
-    """7:1:2. A fold tests its fifth of the ring, and validates on the tenth after that."""
-    start, stop = (-(-edge * len(ring) // FOLDS) for edge in (fold, fold + 1))
+def _parts_by_ratio(order: list[str], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
+    """Split 7:1:2. A fold tests on its fifth of `order` and validates on the next tenth, wrapping around the end."""
+    start, stop = (-(-edge * len(order) // FOLDS) for edge in (fold, fold + 1))
     parts: list[Part] = ["test"] * (stop - start)
-    parts += ["val"] * round(VAL_SHARE * len(ring))
-    parts += ["train"] * (len(ring) - len(parts))
-    part_of = dict(zip(ring[start:] + ring[:start], parts, strict=True))
+    parts += ["val"] * round(VAL_FRACTION * len(order))
+    parts += ["train"] * (len(order) - len(parts))
+    part_of = dict(zip(order[start:] + order[:start], parts, strict=True))
     return {case: part_of[patient] for case, patient in patients.items()}

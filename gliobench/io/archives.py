@@ -18,13 +18,21 @@ from gliobench.errors import InputError
 MAX_MEMBERS = 50_000
 MAX_MEMBER_BYTES = 2**30
 
-# RuntimeError is how zipfile reports a password, or a compression that it lacks.
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError)
+# RuntimeError is how zipfile reports a password, or a compression method that it does not support.
+_DAMAGED_ARCHIVE_ERRORS = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    OSError,
+)
 
 
 @dataclass(frozen=True)
 class ArchivedFile:
-    """A file in an archive, with as much of a `Path` as reading needs."""
+    """A file in an archive, with the few methods of `Path` that reading needs."""
 
     archive: Path
     path: PurePosixPath
@@ -40,7 +48,7 @@ class ArchivedFile:
             raise InputError(f"{self} unpacks to {self.size:,} bytes; the limit is {MAX_MEMBER_BYTES:,}.")
         try:
             return io.BytesIO(self.read())
-        except _DAMAGE as error:
+        except _DAMAGED_ARCHIVE_ERRORS as error:
             raise InputError(f"Cannot unpack {self}: {error}") from None
 
     def __str__(self) -> str:
@@ -61,8 +69,8 @@ def files_in_archive(path: Path) -> Iterator[list[ArchivedFile]]:
         raise InputError(f"{path} does not exist, or is not a file.")
     try:
         archive = zipfile.ZipFile(path) if zipfile.is_zipfile(path) else tarfile.open(path)  # noqa: SIM115
-        members = list(islice(_list(archive, path), MAX_MEMBERS + 1))
-    except _DAMAGE:
+        members = list(islice(_list_files(archive, path), MAX_MEMBERS + 1))
+    except _DAMAGED_ARCHIVE_ERRORS:
         raise InputError(f"{path} is damaged, or neither a zip nor a tar archive.") from None
     with archive:
         if len(members) > MAX_MEMBERS:
@@ -70,22 +78,22 @@ def files_in_archive(path: Path) -> Iterator[list[ArchivedFile]]:
         yield members
 
 
-def _list(archive: zipfile.ZipFile | tarfile.TarFile, path: Path) -> Iterator[ArchivedFile]:
+def _list_files(archive: zipfile.ZipFile | tarfile.TarFile, path: Path) -> Iterator[ArchivedFile]:
     if isinstance(archive, zipfile.ZipFile):
         files = (info for info in archive.infolist() if not info.is_dir())
         return (
-            ArchivedFile(path, PurePosixPath(each.filename), each.file_size, partial(archive.read, each))
-            for each in files
+            ArchivedFile(path, PurePosixPath(member.filename), member.file_size, partial(archive.read, member))
+            for member in files
         )
-    one_at_a_time = threading.Lock()
+    lock = threading.Lock()
 
     def read(info: tarfile.TarInfo) -> bytes:
-        with one_at_a_time:
+        with lock:
             file = archive.extractfile(info) if info.isfile() else None
             return file.read() if file else b""
 
     return (
-        ArchivedFile(path, PurePosixPath(each.name), each.size, partial(read, each))
-        for each in archive
-        if not each.isdir()
+        ArchivedFile(path, PurePosixPath(member.name), member.size, partial(read, member))
+        for member in archive
+        if not member.isdir()
     )

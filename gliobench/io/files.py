@@ -14,13 +14,13 @@ from gliobench.io.archives import Readable
 PathLike = str | os.PathLike[str]
 
 ABANDONED_SECONDS = 3600
-"""In a folder that processes share, no living process is still writing a temporary file of this age."""
+"""A temporary file this old is taken to be abandoned, even in a folder that several processes share."""
 _DRAFT_NAME = ".gliobench-{}.draft"
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only once it is whole and on the disk."""
+    """Yield a temporary file to write. It replaces `path` only once it is complete and flushed to disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(_DRAFT_NAME.format(uuid.uuid4().hex))
     try:
@@ -31,7 +31,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(draft), draft):
             raise
-        raise OSError(error.errno, error.strerror, str(path)) from None  # a full disk names no file by itself
+        raise OSError(error.errno, error.strerror, str(path)) from None  # a "disk full" error names no file
     finally:
         draft.unlink(missing_ok=True)
 
@@ -39,7 +39,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 def remove_abandoned_files(folder: Path, older_than_seconds: float = 0) -> None:
     """Remove the temporary files that `atomic_write` left in `folder` when its process was killed, and no others."""
     for draft in folder.glob(_DRAFT_NAME.format("[0-9a-f]" * 32)):
-        with suppress(OSError):  # another process may be sweeping too
+        with suppress(OSError):  # another process may be removing the same files
             if time.time() - draft.stat().st_mtime >= older_than_seconds:
                 draft.unlink()
 

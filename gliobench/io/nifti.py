@@ -29,9 +29,9 @@ TOLERANCE_MM = 1e-3
 
 _HEADER_BYTES = 348
 _SLACK_BYTES = 4096
-_SILENCE = logging.Logger(__name__, logging.CRITICAL + 1)  # nibabel would narrate each small repair of a header
-# All that places the voxels, and none of the free text, which may name a patient.
-_PLACEMENT = (
+_SILENT_LOGGER = logging.Logger(__name__, logging.CRITICAL + 1)  # nibabel would log every header repair
+# The header fields that position the voxels. Free-text fields are left out, since they may name a patient.
+_PLACEMENT_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
@@ -48,7 +48,7 @@ class Geometry(Frozen):
 
     @classmethod
     def of(cls, header: Nifti1Header) -> "Geometry":
-        placement = {name: np.nan_to_num(header[name]).tolist() for name in _PLACEMENT}
+        placement = {name: np.nan_to_num(header[name]).tolist() for name in _PLACEMENT_FIELDS}
         return cls(shape=header.get_data_shape()[:3], placement=placement)
 
     @classmethod
@@ -67,12 +67,12 @@ class Geometry(Frozen):
             header[name] = value
         return header
 
-    def _placed(self) -> "_Placed":
-        return _placed(self.model_dump_json())
+    def _orientation(self) -> "_Orientation":
+        return _orientation(self.model_dump_json())
 
     @property
     def affine(self) -> Array:
-        return self._placed().affine
+        return self._orientation().affine
 
     @property
     def spacing_mm(self) -> Array:
@@ -82,11 +82,11 @@ class Geometry(Frozen):
     @property
     def axes(self) -> Array:
         """The anatomical direction of each axis, as nibabel writes it."""
-        return self._placed().axes
+        return self._orientation().axes
 
     @property
     def brats_order(self) -> list[int]:
-        """For each axis of what `to_brats_axes` returns, the axis of the array that it was."""
+        """For each axis of the array that `to_brats_axes` returns, the axis of its input that it came from."""
         return [2 - int(axis) for axis in np.argsort(self.axes[:, 0])[::-1]]
 
     def to_brats_axes(self, voxels: Array) -> Array:
@@ -99,27 +99,27 @@ class Geometry(Frozen):
     @property
     def grid(self) -> str:
         size, spacing = "x".join(map(str, self.shape)), "x".join(f"{mm:.4g}" for mm in self.spacing_mm[::-1])
-        placed = self.placement["qform_code"] or self.placement["sform_code"]
-        axes = f"axes {''.join(orientations.ornt2axcodes(self.axes))}" if placed else "no orientation"
+        is_oriented = self.placement["qform_code"] or self.placement["sform_code"]
+        axes = f"axes {''.join(orientations.ornt2axcodes(self.axes))}" if is_oriented else "no orientation"
         return f"{size} voxels of {spacing} mm, {axes}"
 
     def __str__(self) -> str:
         return f"{self.grid}, origin ({', '.join(f'{mm + 0:g}' for mm in self.affine[:3, 3])})"
 
 
-class _Placed(NamedTuple):
+class _Orientation(NamedTuple):
     affine: Array
     axes: Array
 
 
 @lru_cache(maxsize=64)
-def _placed(geometry: str) -> _Placed:
-    """A cohort has few grids, and working one out takes a tenth as long as scoring a case."""
+def _orientation(geometry: str) -> _Orientation:
+    """Cached, since a cohort has few distinct grids and computing one takes a tenth as long as scoring a case."""
     affine = Geometry.model_validate_json(geometry).header().get_best_affine()
-    placed = _Placed(affine, orientations.io_orientation(affine))
-    for array in placed:
+    orientation = _Orientation(affine, orientations.io_orientation(affine))
+    for array in orientation:
         array.setflags(write=False)
-    return placed
+    return orientation
 
 
 @dataclass(frozen=True)
@@ -135,15 +135,15 @@ class Volume:
         own = self.geometry
         if own == grid:
             return self.voxels
-        turn = orientations.ornt_transform(own.axes, grid.axes)
-        affine = own.affine @ orientations.inv_ornt_aff(turn, own.shape)
+        transform = orientations.ornt_transform(own.axes, grid.axes)
+        affine = own.affine @ orientations.inv_ornt_aff(transform, own.shape)
         voxels = _reorient(self.voxels, own.axes, grid.axes)
         same = voxels.T.shape == grid.shape and np.allclose(affine, grid.affine, rtol=0, atol=TOLERANCE_MM)
         return voxels if same else None
 
 
 def aligned(volume: Volume, grid: Geometry, whose: str, assume_aligned: bool) -> Array:
-    """The voxels on `grid`: as the header places them or, if that fails and `assume_aligned`, as they are."""
+    """The voxels, reoriented to `grid`. If the header does not match it, `assume_aligned` returns them unchanged."""
     voxels = volume.on_grid(grid)
     if voxels is not None:
         return voxels
@@ -165,30 +165,30 @@ def read_volume(path: Readable) -> Volume:
 
 
 def read_volumes(path: Readable, count: int) -> list[Volume]:
-    """The `count` 3-D volumes of a file, which must hold just so many."""
+    """The 3-D volumes of a file, which must hold exactly `count` of them."""
     try:
         with path.open("rb") as file:
-            return _read(file, str(path), count, packed=path.name.lower().endswith(".gz"))
+            return _read(file, str(path), count, gzipped=path.name.lower().endswith(".gz"))
     except (gzip.BadGzipFile, deflate.DeflateError, zlib.error, EOFError, ValueError, HeaderDataError, WrapStructError):
         raise InputError(f"{path} is truncated, corrupt or not NIfTI-1. Copy or export it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def _read(file: BinaryIO, path: str, volumes: int, packed: bool) -> list[Volume]:
-    header = Nifti1Header((gzip.GzipFile(fileobj=file) if packed else file).read(_HEADER_BYTES), check=False)
+def _read(file: BinaryIO, path: str, volume_count: int, gzipped: bool) -> list[Volume]:
+    header = Nifti1Header((gzip.GzipFile(fileobj=file) if gzipped else file).read(_HEADER_BYTES), check=False)
     if header["magic"] != b"n+1":
         raise ValueError
-    header.check_fix(logger=_SILENCE)
+    header.check_fix(logger=_SILENT_LOGGER)
     shape, dtype, offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
-    count = math.prod(shape)
-    if len(shape) < 3 or math.prod(shape[3:]) != volumes or min(shape) < 1 or dtype.kind not in "uif":
+    voxel_count = math.prod(shape)
+    if len(shape) < 3 or math.prod(shape[3:]) != volume_count or min(shape) < 1 or dtype.kind not in "uif":
         expected = "one 3-D volume of numbers, not one-hot channels, probabilities or stacked modalities"
-        raise InputError(
-            f"{path} has shape {shape} of {dtype}. Expected {f'{volumes} channels' if volumes > 1 else expected}."
-        )
-    size = offset + count * dtype.itemsize
-    if count // volumes > MAX_VOXELS or size > MAX_BYTES:
+        if volume_count > 1:
+            expected = f"{volume_count} channels"
+        raise InputError(f"{path} has shape {shape} of {dtype}. Expected {expected}.")
+    size = offset + voxel_count * dtype.itemsize
+    if voxel_count // volume_count > MAX_VOXELS or size > MAX_BYTES:
         raise InputError(
             f"{path} claims {shape} voxels in {size:,} bytes; "
             f"the limit is {MAX_VOXELS:,} voxels and {MAX_BYTES:,} bytes."
@@ -197,17 +197,17 @@ def _read(file: BinaryIO, path: str, volumes: int, packed: bool) -> list[Volume]
     if np.isnan(geometry.axes).any():
         raise InputError(f"The header of {path} does not say where its axes point. Export it again.")
 
-    # What the header promises is the most that is ever read or unpacked, whatever follows it.
+    # Never read or decompress much more than the header declares, however large the file is.
     length = file.seek(0, io.SEEK_END)
     file.seek(0)
     content: Any = file.read(min(length, size + size // 100 + _SLACK_BYTES))
-    if packed:
+    if gzipped:
         content = deflate.gzip_decompress(content, size + _SLACK_BYTES)
-    voxels = np.frombuffer(content, dtype, count, offset).reshape(volumes, *shape[2::-1])
+    voxels = np.frombuffer(content, dtype, voxel_count, offset).reshape(volume_count, *shape[2::-1])
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         voxels = voxels * np.float32(slope) + np.float32(intercept)
-    return [Volume(path, each, geometry, header["descrip"].item().decode("latin-1")) for each in voxels]
+    return [Volume(path, volume, geometry, header["descrip"].item().decode("latin-1")) for volume in voxels]
 
 
 def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:
@@ -215,7 +215,7 @@ def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:
 
 
 def encode_volume(voxels: Array, geometry: Geometry, description: str = "") -> bytes:
-    """As a `.nii.gz`. The same voxels give the same bytes."""
+    """The contents of a `.nii.gz` file. The same voxels always give the same bytes."""
     header = geometry.header()
     header.set_data_dtype(voxels.dtype)
     header["descrip"] = description

@@ -11,20 +11,20 @@ from gliobench.io.archives import Readable
 
 MAX_BYTES = 2**26
 MAX_ROWS = 100_000
-_MOST_TITLE_ROWS = 100
+_MAX_TITLE_ROWS = 100
 
 
 class Line(NamedTuple):
     place: str
     """The file and line, for errors."""
     cells: dict[str, str]
-    """By our name for the column. A line that is cut short lacks the last ones."""
+    """The cells, keyed by our name for their column. A line that is cut short lacks the last ones."""
     others: list[str]
-    """The cells of the columns that we do not know, unless empty."""
+    """The non-empty cells of the columns that we do not recognise."""
 
 
 def squeezed(cell: str) -> str:
-    """Without letter case, spaces and punctuation."""
+    """`cell` in lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", cell.lower())
 
 
@@ -42,7 +42,7 @@ def to_csv(rows: Iterable[Iterable[object]]) -> str:
 def read_table(
     file: Readable, names: Mapping[str, str], is_header: Callable[[set[str]], bool], expected: str
 ) -> tuple[list[str], list[Line]]:
-    """The known columns and the lines below the header. `names` maps squeezed titles to our names for them."""
+    """The known columns, and the lines below the header. `names` maps each `squeezed` title to our column name."""
     with file.open("rb") as stream:
         content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES or content.count(b"\n") > MAX_ROWS:
@@ -52,7 +52,7 @@ def read_table(
         for delimiter in ",;\t|":
             reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
             rows = ((f"{file}, line {reader.line_num}", [cell.strip() for cell in cells]) for cells in reader)
-            for _, (place, header) in zip(range(_MOST_TITLE_ROWS), rows, strict=False):
+            for _, (place, header) in zip(range(_MAX_TITLE_ROWS), rows, strict=False):
                 columns = {index: names[squeezed(cell)] for index, cell in enumerate(header) if squeezed(cell) in names}
                 if not is_header(set(columns.values())):
                     continue

@@ -16,11 +16,12 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_GROWTH = 1.6  # freed blocks leave gaps, which raise a training step's peak by about 35 %
+_PEAK_GROWTH = 1.6  # freed blocks leave gaps, which raise a training step's peak by about 35 %
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
-_KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _TOP_PAD: 2**26}  # the pad is what keeps a thread's own heap
-# Where glibc's own thresholds settle in a program with large arrays. Once set, they no longer adapt.
-_USUAL = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17}
+# The padding stops a thread's own heap from being freed.
+_KEEP_FREED_OPTIONS = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1, _TOP_PAD: 2**26}
+# The values that glibc's adaptive thresholds reach in a program with large arrays. Once set, they no longer adapt.
+_DEFAULT_OPTIONS = {_MMAP_MAX: 65536, _MMAP_THRESHOLD: 2**25, _TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17}
 _is_allowed = False
 _is_keeping = False
 
@@ -34,12 +35,12 @@ def allow_tuning() -> None:
 def keep_freed_memory() -> None:
     global _is_keeping
     _is_keeping = True
-    _tune(_KEEPING)
+    _tune(_KEEP_FREED_OPTIONS)
 
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Within this, the process keeps what it frees. On leaving, it gives that back."""
+    """Inside this block, freed memory is kept for reuse. On leaving, it is returned to the operating system."""
     global _is_keeping
     if _is_keeping or not _is_allowed:
         yield
@@ -49,29 +50,31 @@ def reusing_memory() -> Iterator[None]:
         yield
     finally:
         _is_keeping = False
-        _tune(_USUAL)
+        _tune(_DEFAULT_OPTIONS)
 
 
 def with_memory_reused(items: Iterable[T]) -> Generator[T, None, None]:
-    """Yield `items`. Once the work on the first has shown what it needs, reuse memory if there is room for that."""
+    """Yield `items`, and keep freed memory from the second on, if the first one's peak shows that there is room."""
     with ExitStack() as stack:
         for index, item in enumerate(items):
-            if index == 1 and _is_allowed and _glibc() and _GROWTH * peak_bytes() <= _room_bytes():
+            if index == 1 and _is_allowed and _glibc() and _PEAK_GROWTH * peak_bytes() <= _available_bytes():
                 stack.enter_context(reusing_memory())
             yield item
 
 
 def peak_bytes() -> int:
-    """The most that this process has held."""
+    """This process's peak resident memory."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def _room_bytes() -> int:
-    """What the machine has free or, if less, what a container or Slurm allows."""
+def _available_bytes() -> int:
+    """The machine's available memory or, if that is less, the limit set by a container or Slurm."""
     free = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
-    group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
-    limits = (file.read_text().strip() for each in (group, *group.parents) if (file := each / "memory.max").exists())
+    cgroup = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
+    limits = (
+        file.read_text().strip() for folder in (cgroup, *cgroup.parents) if (file := folder / "memory.max").exists()
+    )
     return min([free, *(int(limit) for limit in limits if limit.isdecimal())])
 
 

@@ -32,7 +32,7 @@ class Hardware:
         return tensor.to(self.device, non_blocking=True)
 
     def stage(self, tensor: Tensor) -> Tensor:
-        """Page-lock `tensor`, so that `send` returns without waiting for the GPU."""
+        """Put `tensor` in pinned memory, so that `send` returns without waiting for the GPU."""
         return tensor.pin_memory() if self.device.type == "cuda" else tensor
 
     def autocast(self) -> torch.autocast:
@@ -40,14 +40,15 @@ class Hardware:
         return torch.autocast(kind, getattr(torch, self.precision), enabled=self.precision != "float32")
 
     def describe(self) -> str:
-        several = f"{distributed.world_size()} x " * (distributed.world_size() > 1)
+        world_size = distributed.world_size()
+        prefix = f"{world_size} x " if world_size > 1 else ""
         if self.device.type == "cuda":
-            return several + torch.cuda.get_device_name(self.device)
+            return prefix + torch.cuda.get_device_name(self.device)
         name = _cpu_capabilities().get("cpu_name") or platform.machine()
-        return f"{several}{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
+        return f"{prefix}{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
 
     def peak_memory_bytes(self) -> int:
-        """On a GPU its tensors; on a CPU the whole process."""
+        """The peak memory of the tensors on a GPU, or of the whole process on a CPU."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated(self.device)
         return peak_bytes()
@@ -69,25 +70,25 @@ def gpu_count() -> int:
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """Under torchrun, each process takes the GPU of its own number."""
-    gpus, place = gpu_count(), torchrun_process()
+    """The device called `name`. Under torchrun, each process takes the GPU of its local rank."""
+    gpus, process = gpu_count(), torchrun_process()
     choices = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
     name = name.lower()
     if name not in choices:
         raise InputError(f"There is no device '{name}' here. Give --device one of: {', '.join(choices)}.")
     device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
-    if place.world_size == 1 or device.type == "cpu":
+    if process.world_size == 1 or device.type == "cpu":
         return device
-    if device.index is not None or place.local_rank >= gpus:
+    if device.index is not None or process.local_rank >= gpus:
         raise InputError(
             f"Under torchrun each process takes its own GPU, and this machine has {gpus}.\n"
             "Start no more processes than that, and choose GPUs with CUDA_VISIBLE_DEVICES, not --device."
         )
-    return torch.device("cuda", place.local_rank)
+    return torch.device("cuda", process.local_rank)
 
 
 def fastest_precision(device: torch.device) -> Precision:
-    """Sixteen bits only where there are instructions for them: emulated, they are slower than 32."""
+    """A 16-bit type only where the hardware supports it natively, since emulating it is slower than float32."""
     if device.type == "cuda":
         generation, _ = torch.cuda.get_device_capability(device)
         return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"

@@ -1,6 +1,7 @@
-"""The processes that torchrun starts for one run. Outside `joined`, or without torchrun, a process is a team of one.
+"""Communication between the processes that torchrun starts for one run.
 
-Every member must make the same calls in the same order. The first member leads: it alone writes.
+Outside `process_group`, or without torchrun, the world size is 1. Every rank must make the same calls in the same
+order. Only rank 0 writes files.
 """
 
 import atexit
@@ -20,20 +21,20 @@ from gliobench.runtime.torchrun import torchrun_process
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LONGEST_WAIT = timedelta(hours=6)  # the lead may have a whole data set to cache
+_TIMEOUT = timedelta(hours=6)  # rank 0 may have a whole data set to cache
 
-_group: Any = None
-"""For Python objects and flags. It is on the CPU, so that agreeing never waits for a GPU."""
+_cpu_group: Any = None
+"""The process group for Python objects and flags. It runs on the CPU, so exchanging them never waits for a GPU."""
 
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    global _group
-    _group = _connect(device) if torchrun_process().world_size > 1 else None
+    global _cpu_group
+    _cpu_group = _connect(device) if torchrun_process().world_size > 1 else None
     try:
         yield
     finally:
-        _group = None
+        _cpu_group = None
 
 
 @cache
@@ -41,17 +42,17 @@ def _connect(device: torch.device) -> Any:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if not dist.is_initialized():
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
         atexit.register(dist.destroy_process_group)
-    return dist.new_group(backend="gloo", timeout=_LONGEST_WAIT)
+    return dist.new_group(backend="gloo", timeout=_TIMEOUT)
 
 
 def world_size() -> int:
-    return 1 if _group is None else torchrun_process().world_size
+    return 1 if _cpu_group is None else torchrun_process().world_size
 
 
 def rank() -> int:
-    return 0 if _group is None else torchrun_process().rank
+    return 0 if _cpu_group is None else torchrun_process().rank
 
 
 def shard(items: Sequence[T]) -> Sequence[T]:
@@ -59,24 +60,24 @@ def shard(items: Sequence[T]) -> Sequence[T]:
 
 
 def all_gather(value: T) -> list[T]:
-    """Every member's value, for every member."""
+    """The values of all ranks, in rank order, returned on every rank."""
     values = [value] * world_size()
     if world_size() > 1:
-        dist.all_gather_object(values, value, _group)
+        dist.all_gather_object(values, value, _cpu_group)
     return values
 
 
 def any_rank(*flags: bool) -> list[bool]:
-    """For each flag, whether any member has it set."""
+    """For each flag, whether any rank has it set."""
     if world_size() == 1:
         return list(flags)
     counts = torch.tensor(flags, dtype=torch.int32)
-    dist.all_reduce(counts, group=_group)
+    dist.all_reduce(counts, group=_cpu_group)
     return counts.bool().tolist()
 
 
 def on_rank_zero(action: Callable[[], T]) -> T:
-    """The lead acts. All get what it returns, or the error that it meets."""
+    """Run `action` on rank 0 only. Every rank gets its result, or raises its `InputError` or `OSError`."""
     if world_size() == 1:
         return action()
     outcome: list[Any] = [None, None]
@@ -85,7 +86,7 @@ def on_rank_zero(action: Callable[[], T]) -> T:
             outcome[0] = action()
         except (InputError, OSError) as error:
             outcome[1] = error
-    dist.broadcast_object_list(outcome, 0, _group)
+    dist.broadcast_object_list(outcome, 0, _cpu_group)
     if outcome[1]:
         raise outcome[1]
     returned: T = outcome[0]
@@ -103,14 +104,14 @@ def rank_zero_only(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def rank_zero_first(action: Callable[[], T]) -> T:
-    """All act, the others once the lead is done, so that they find its work in the cache."""
+    """Run `action` on rank 0 first and then on the other ranks, so that they find its work in the cache."""
     done: list[T] = []
     on_rank_zero(lambda: done.append(action()))
     return done[0] if done else action()
 
 
 def all_reduce_sum(tensor: Tensor) -> Tensor:
-    """Over the team, with gradients."""
+    """The sum of `tensor` over all ranks. Gradients flow through it."""
     total: Tensor = tensor if world_size() == 1 else _AllReduceSum.apply(tensor)  # type: ignore[no-untyped-call]
     return total
 

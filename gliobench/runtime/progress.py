@@ -18,8 +18,8 @@ def clock(seconds: float) -> str:
 
 
 def track(items: Iterable[T], title: str, total: int, done: int = 0, status: Callable[[], str] = str) -> Iterator[T]:
-    """Yield `items`, showing how many of `total` are done, and whatever `status` has to say."""
-    if torchrun_process().rank:
+    """Yield `items`, showing on rank 0 how many of `total` are done, followed by the text from `status`."""
+    if torchrun_process().rank != 0:
         return iter(items)
     show = _bar if sys.stderr.isatty() else _lines
     return show(items, title, total, done, status)
@@ -50,7 +50,7 @@ def _lines(items: Iterable[T], title: str, total: int, done: int, status: Callab
     for count, item in enumerate(items, 1):
         yield item
         now = time.monotonic()
-        # Lines thin out as the hours pass, which keeps the log of a week's training short.
+        # Lines are printed less often as time passes, which keeps the log of a week's training short.
         if now - reported >= max(SECONDS_BETWEEN_LINES, (now - started) / 20):
             left = clock((now - started) / count * (total - done - count))
             print(f"{title} {done + count}/{total}, {left} left  {status()}".rstrip(), file=sys.stderr)

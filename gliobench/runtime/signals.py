@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C and SIGTERM until the step is done and saved."""
+"""Deferring Ctrl-C and SIGTERM until the training step is finished and saved."""
 
 import signal
 import threading
@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collects the first signal in the list, and delivers it on leaving. A second one is delivered at once."""
+    """Record the first signal in the yielded list, and deliver it on leaving. A second one is delivered at once."""
     received: list[int] = []
-    on_main_thread = threading.current_thread() is threading.main_thread()  # no other may handle signals
+    on_main_thread = threading.current_thread() is threading.main_thread()  # only it may set signal handlers
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
     previous = {number: handler for number, handler in previous.items() if handler not in (None, signal.SIG_IGN)}
 
@@ -30,4 +30,4 @@ def deferred_signals() -> Iterator[list[int]]:
         restore()
     if received:
         signal.raise_signal(received[0])
-        raise KeyboardInterrupt  # its handler returned, and half-trained weights must not pass for finished ones
+        raise KeyboardInterrupt  # the handler returned, but half-trained weights must not pass for finished ones

@@ -11,7 +11,7 @@ class TorchrunProcess(NamedTuple):
 
 
 def torchrun_process() -> TorchrunProcess:
-    """This process's place among the others. Without torchrun it is rank 0 of 1."""
+    """This process's rank, world size and local rank. Without torchrun it is rank 0 of 1."""
     names = ("RANK", "WORLD_SIZE", "LOCAL_RANK")
     if not os.environ.keys() >= set(names):
         return TorchrunProcess()

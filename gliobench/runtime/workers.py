@@ -1,4 +1,4 @@
-"""Work ahead of a consumer: on threads, since gzip and NumPy release the interpreter lock, or in processes."""
+"""A parallel `map` that prefetches: on threads, since gzip and NumPy release the GIL, or in processes."""
 
 import os
 import signal
@@ -14,14 +14,14 @@ from gliobench.runtime.allocator import keep_freed_memory
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Past this many threads, the disk and the interpreter lock set the pace and memory only grows.
-MOST_DEFAULT_JOBS = 16
-_IDLE_SECONDS = 10  # after which a worker ends, even if its parent was killed
+# With more threads than this, the disk and the GIL limit the speed, and only memory use grows.
+MAX_DEFAULT_JOBS = 16
+_IDLE_SECONDS = 10  # an idle worker exits after this long, even if its parent was killed
 
 
 def default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MOST_DEFAULT_JOBS)
+    return min(cores, MAX_DEFAULT_JOBS)
 
 
 def map_ahead(
@@ -35,8 +35,9 @@ def map_ahead(
     jobs = default_jobs() if jobs is None else jobs
     if jobs < 1:
         raise InputError(f"--jobs must be at least 1, not {jobs}.")
-    in_processes &= jobs > 1 and not current_process().daemon  # a pool's worker may start none of its own
-    pool = _processes(jobs) if in_processes else ThreadPoolExecutor(jobs, initializer=on_start)
+    if jobs == 1 or current_process().daemon:  # a pool's worker cannot start processes of its own
+        in_processes = False
+    pool = _process_pool(jobs) if in_processes else ThreadPoolExecutor(jobs, initializer=on_start)
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
@@ -51,8 +52,8 @@ def map_ahead(
         pool.shutdown()
 
 
-def _processes(count: int) -> Executor:
-    """Of one thread each. Unlike the standard library's, loky's neither fork nor run the user's script again."""
+def _process_pool(count: int) -> Executor:
+    """Single-threaded workers from loky, which, unlike the standard library, neither forks nor reruns the script."""
     from loky import ProcessPoolExecutor
 
     pool: Executor = ProcessPoolExecutor(
@@ -65,5 +66,5 @@ def _processes(count: int) -> Executor:
 
 
 def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to answer
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     keep_freed_memory()

@@ -10,7 +10,9 @@ from gliobench.models.registry import MODELS, find_model
 SCENET = find_model("scenet")
 
 
-@pytest.mark.parametrize(("model", "name"), [(m, name) for m in MODELS for name in MODELS[m].recipe_tables()])
+@pytest.mark.parametrize(
+    ("model", "name"), [(model, name) for model in MODELS for name in MODELS[model].recipe_tables()]
+)
 def test_every_shipped_recipe_is_valid_and_unchanged(model, name):
     assert find_model(model).with_recipe(name).recipe_changes == {}
 
@@ -62,7 +64,7 @@ def test_settings_are_typed_and_recorded():
 def test_epochs_take_the_place_of_steps():
     assert (
         SCENET.with_recipe("common", {"train.epochs": 3}).recipe.train.total_steps(cases=7) == 11
-    )  # 21 patches, by twos
+    )  # 21 patches in batches of 2
 
 
 def test_a_file_is_laid_over_its_base_and_under_the_settings():

@@ -27,7 +27,7 @@ def test_a_patient_has_one_fold_in_every_edition():
         for case, fold in training_folds(edition).items():
             folds[patient_of(case)].add(fold)
     assert len(folds) == 1133 + 4  # those of 2021, and four that 2021 dropped
-    assert all(len(own) == 1 for own in folds.values())
+    assert all(len(patient_folds) == 1 for patient_folds in folds.values())
 
 
 @pytest.mark.parametrize(("edition", "count"), EDITIONS.items())
@@ -48,7 +48,7 @@ def test_the_folds_never_change():
 
 
 @needs_real_data
-def test_the_roster_is_the_organisers():
+def test_the_official_cases_match_the_organisers_list():
     with (REAL / "cases.csv").open() as file:
         assert [tuple(row.values()) for row in csv.DictReader(file)] == [row[:-1] for row in official_cases().values()]
 

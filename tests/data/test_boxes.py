@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gliobench.data.boxes import NOWHERE, Box, Window, bounding_box
+from gliobench.data.boxes import EMPTY_BOX, Box, Window, bounding_box
 
 
 @pytest.mark.parametrize("dtype", ["u1", "<i2", ">i2", "f4", "f8"])
@@ -10,7 +10,7 @@ def test_bounding_box_spans_all_volumes(dtype):
     first[1, 5, 2], second[4, 2, 7] = 1, 3
     assert bounding_box(first, empty, second) == Box((1, 2, 2), (5, 6, 8))
     assert bounding_box(first.T) == Box((2, 5, 1), (3, 6, 2))
-    assert bounding_box(empty) == NOWHERE
+    assert bounding_box(empty) == EMPTY_BOX
 
 
 def test_a_window_reads_what_slicing_a_padded_volume_does():
@@ -22,7 +22,12 @@ def test_a_window_reads_what_slicing_a_padded_volume_does():
     for _ in range(300):
         window = Window(tuple(rng.integers(10, 38, 3)), tuple(rng.integers(1, 10, 3)), int(rng.integers(1, 4)))
         read = np.zeros(window.shape, int)
-        into, out_of = window.overlap(box)
-        read[into] = content[out_of]
-        expected = world[*(slice(s, s + n * window.stride, window.stride) for s, n in zip(*window[:2], strict=True))]
+        in_window, in_box = window.overlap(box)
+        read[in_window] = content[in_box]
+        expected = world[
+            *(
+                slice(start, start + size * window.stride, window.stride)
+                for start, size in zip(*window[:2], strict=True)
+            )
+        ]
         np.testing.assert_array_equal(read, expected)

@@ -23,11 +23,16 @@ def test_any_window_holds_the_scans_own_voxels(toy):
     padded = np.pad(originals(case), [(100, 100)] * 3 + [(0, 0)])
     for _ in range(30):
         start, shape, stride = rng.integers(-25, 50, 3), rng.integers(1, 30, 3), int(rng.integers(1, 4))
-        expected = padded[*(slice(s + 100, s + 100 + n * stride, stride) for s, n in zip(start, shape, strict=True))]
+        expected = padded[
+            *(slice(first + 100, first + 100 + size * stride, stride) for first, size in zip(start, shape, strict=True))
+        ]
         np.testing.assert_array_equal(case.scans(Window(tuple(start), tuple(shape), stride)), expected)
 
 
-@pytest.mark.parametrize("convert", [lambda v: v, lambda v: v * np.float32(0.37), lambda v: (v - 500) * (v != 0)])
+@pytest.mark.parametrize(
+    "convert",
+    [lambda voxels: voxels, lambda voxels: voxels * np.float32(0.37), lambda voxels: (voxels - 500) * (voxels != 0)],
+)
 @pytest.mark.parametrize("scheme", ["zscore", "clipped-zscore"])
 def test_normalisation_is_the_plain_formula(cohort, scheme, convert):
     rewrite(cohort / "Toy_000/Toy_000_t2.nii.gz", convert)
@@ -45,11 +50,11 @@ def test_normalisation_is_the_plain_formula(cohort, scheme, convert):
 
 def test_a_cached_case_is_reused_until_its_files_change(cohort):
     first = gliobench.prepare("custom", data=cohort)
-    written = {id: case.path.stat().st_mtime_ns for id, case in first.cases.items()}
+    written = {case_id: case.path.stat().st_mtime_ns for case_id, case in first.cases.items()}
     rewrite(cohort / "Toy_002/Toy_002_t1.nii.gz", lambda voxels: voxels * 2)
     first.cases["Toy_004"].path.write_bytes(b"damaged")
     second = gliobench.prepare("custom", data=cohort)
-    assert [id for id, case in second.cases.items() if case.path.stat().st_mtime_ns != written[id]] == [
+    assert [case_id for case_id, case in second.cases.items() if case.path.stat().st_mtime_ns != written[case_id]] == [
         "Toy_002",
         "Toy_004",
     ]

@@ -32,8 +32,8 @@ def test_every_layout_gives_the_same_cases(toy, phantoms, template, kinds):
     Path("data/._Toy_000_t1.nii.gz").write_text("a resource fork")
     Path("data/loop").symlink_to(".")
     found = gliobench.prepare("custom").cases
-    assert {id: case.summary.scans_digest for id, case in found.items()} == {
-        id: toy.cases[id].summary.scans_digest for id in NAMES
+    assert {case_id: case.summary.scans_digest for case_id, case in found.items()} == {
+        case_id: toy.cases[case_id].summary.scans_digest for case_id in NAMES
     }
 
 
@@ -101,7 +101,7 @@ def convert(phantoms, names, stacked):
         files = (
             {name: np.stack(scans, -1).astype("float32")}
             if stacked
-            else {f"{name}_000{n}": scan for n, scan in enumerate(scans)}
+            else {f"{name}_000{channel}": scan for channel, scan in enumerate(scans)}
         )
         for stem, voxels in files.items():
             for folder, prefix in (("imagesTr", ""), ("imagesTs", "unlabelled_")):
@@ -170,9 +170,9 @@ def test_check_reports_every_problem_and_summarises_the_rest(cohort, capsys):
         ("Toy_005", "no label"),
         ("226 more cases", "not found"),
     ]
-    assert [(each.name, part in each.cause) for each, (_, part) in zip(report.problems, expected, strict=True)] == [
-        (name, True) for name, _ in expected
-    ]
+    assert [
+        (problem.name, part in problem.cause) for problem, (_, part) in zip(report.problems, expected, strict=True)
+    ] == [(name, True) for name, _ in expected]
     with pytest.raises(SystemExit, match=r"(?s)no label.*no t2 scan"):
         main(["check", "zzh", "--data", str(cohort)])
     assert "3 usable, of 3 patients" in capsys.readouterr().out

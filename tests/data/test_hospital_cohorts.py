@@ -42,7 +42,7 @@ def test_a_manifest_gives_the_parts(cohort):
 
 
 def test_its_patients_stay_together_in_training_and_in_evaluation(cohort):
-    pairs = "case,patient\n" + "".join(f"Toy_00{n},p{n // 2}\n" for n in range(6))
+    pairs = "case,patient\n" + "".join(f"Toy_00{index},p{index // 2}\n" for index in range(6))
     trained = run(written(cohort / "pairs.csv", pairs))
     assert len({int(case[-1]) // 2 for case in trained.scores.cases}) == 1 < len(trained.scores.cases)
     assert gliobench.evaluate(trained.folder, "custom", data=cohort / "pairs.csv").scores == trained.scores
@@ -50,8 +50,8 @@ def test_its_patients_stay_together_in_training_and_in_evaluation(cohort):
 
 def test_a_later_scan_of_a_training_patient_is_not_scored(cohort, phantoms):
     trained = run(written(cohort / "all.csv", MANIFEST))
-    for n in (10, 11):
-        link_case(phantoms / f"Toy_0{n}", Path("later"), f"followup{n}")
+    for index in (10, 11):
+        link_case(phantoms / f"Toy_0{index}", Path("later"), f"followup{index}")
     written("later/manifest.csv", "case,patient\nfollowup10,ZOË\nfollowup11,p4\n")
     assert list(gliobench.evaluate(trained.folder, "custom", data="later").scores.cases) == ["followup11"]
 
@@ -61,7 +61,7 @@ def test_a_manifest_gives_paths_of_any_name(cohort):
     Path("odd").mkdir()
     lines = ["ID;T1 path;T1c path;T2 path;FLAIR path;Mask"]
     for case in sorted(cohort.iterdir()):
-        files = [Path("odd", f"{n} of {case.name}.nii.gz") for n in range(5)]
+        files = [Path("odd", f"{index} of {case.name}.nii.gz") for index in range(5)]
         for file, kind in zip(files, (*MODALITIES, "seg"), strict=True):
             file.symlink_to(case / f"{case.name}_{kind}.nii.gz")
         lines.append(";".join([case.name, *(str(file).replace("/", "\\") for file in files)]))

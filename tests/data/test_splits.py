@@ -17,7 +17,7 @@ def distinct(cases):
 
 @pytest.mark.parametrize(("count", "sizes"), [(2, (1, 0, 1)), (10, (7, 1, 2)), (232, (162, 23, 47))])
 def test_seven_one_two(count, sizes):
-    split = split_cases(CUSTOM, distinct(f"case{n}" for n in range(count)), 0)
+    split = split_cases(CUSTOM, distinct(f"case{index}" for index in range(count)), 0)
     assert tuple(len(split.cases(part)) for part in ("train", "val", "test")) == sizes
 
 
@@ -33,18 +33,18 @@ def test_the_folds_test_everyone_once_and_never_share_a_patient(task):
 
 
 def test_order_and_letter_case_do_not_matter_but_the_tasks_seed_does():
-    cases = [f"Case{n}" for n in range(40)]
+    cases = [f"Case{index}" for index in range(40)]
     tested = set(split_cases(CUSTOM, distinct(cases), 0).cases("test"))
-    shouted = split_cases(CUSTOM, distinct(case.upper() for case in reversed(cases)), 0)
-    assert {case.title() for case in shouted.cases("test")} == tested
+    upper_case = split_cases(CUSTOM, distinct(case.upper() for case in reversed(cases)), 0)
+    assert {case.title() for case in upper_case.cases("test")} == tested
     assert set(split_cases(CUSTOM.model_copy(update={"split_seed": 1}), distinct(cases), 0).cases("test")) != tested
 
 
 @pytest.mark.parametrize("fold", range(5))
 def test_identical_scans_stay_on_one_side(fold):
-    scans = {f"{name}{n}": [f"{name}{n}", f"scan {n}"] for n in range(20) for name in ("case", "copy")}
+    scans = {f"{name}{index}": [f"{name}{index}", f"scan {index}"] for index in range(20) for name in ("case", "copy")}
     parts = split_cases(CUSTOM, group_by_patient(scans), fold).parts
-    assert all(parts[f"case{n}"] == parts[f"copy{n}"] for n in range(20))
+    assert all(parts[f"case{index}"] == parts[f"copy{index}"] for index in range(20))
 
 
 def test_partial_data_in_an_edition():
@@ -58,7 +58,9 @@ def test_partial_data_in_an_edition():
 
 
 def test_in_an_edition_a_copy_of_a_test_scan_is_not_trained_on():
-    tested, copy, other = ({fold: case for case, fold in training_folds("brats2021").items()}[n] for n in range(3))
+    tested, copy, other = (
+        {fold: case for case, fold in training_folds("brats2021").items()}[number] for number in range(3)
+    )
     patients = group_by_patient({tested: [tested, "scan"], copy: [copy, "scan"], other: [other]})
     assert split_cases(BRATS2021, patients, 0).parts == {tested: "test", other: "train"}
 
@@ -70,6 +72,6 @@ def test_patients_are_joined_through_chains_of_marks():
 
 @pytest.mark.parametrize("fold", range(5))
 def test_each_group_gets_its_share_of_each_part(fold):
-    groups = {f"case{n}": "rare" if n < 10 else "common" for n in range(50)}
+    groups = {f"case{index}": "rare" if index < 10 else "common" for index in range(50)}
     split = split_cases(CUSTOM, distinct(groups), fold, Manifest(groups=groups))
-    assert Counter(split.parts[f"case{n}"] for n in range(10)) == {"train": 7, "val": 1, "test": 2}
+    assert Counter(split.parts[f"case{index}"] for index in range(10)) == {"train": 7, "val": 1, "test": 2}

@@ -37,14 +37,16 @@ def test_freed_memory_is_kept_and_then_given_back():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is tuned")
 @pytest.mark.parametrize(("peak", "expected"), [(2**20, [0, "keep", 1, 2, "give back"]), (2**50, [0, 1, 2])])
-def test_a_loop_reuses_memory_after_its_first_turn_and_only_with_room(monkeypatch, peak, expected):
+def test_a_loop_reuses_memory_after_its_first_iteration_and_only_with_room(monkeypatch, peak, expected):
     events = []
     monkeypatch.setattr(allocator, "_is_allowed", True)
     monkeypatch.setattr(allocator, "peak_bytes", lambda: peak)
     monkeypatch.setattr(
-        allocator, "_tune", lambda how: events.append("keep" if how is allocator._KEEPING else "give back")
+        allocator,
+        "_tune",
+        lambda options: events.append("keep" if options is allocator._KEEP_FREED_OPTIONS else "give back"),
     )
-    for turn in allocator.with_memory_reused(range(3)):
-        events.append(turn)
-        list(allocator.with_memory_reused(range(2 * turn)))  # an inner loop changes nothing
+    for iteration in allocator.with_memory_reused(range(3)):
+        events.append(iteration)
+        list(allocator.with_memory_reused(range(2 * iteration)))  # an inner loop changes nothing
     assert events == expected
