@@ -33,7 +33,7 @@ class CaseTable:
         return cls(cases, columns, patients or {case: patient_of(case) for case in cases})
 
     @cached_property
-    def patients(self) -> PatientResampler:
+    def resampler(self) -> PatientResampler:
         return PatientResampler([self.patient_of[case] for case in self.cases])
 
     def array(self, columns: Sequence[str]) -> Array:
@@ -47,7 +47,7 @@ class CaseTable:
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
-        found = zip(self.columns, self.patients.intervals(self.array(list(self.columns))), strict=True)
+        found = zip(self.columns, self.resampler.intervals(self.array(list(self.columns))), strict=True)
         return {name: interval for name, interval in found if interval}
 
 

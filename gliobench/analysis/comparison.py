@@ -74,7 +74,7 @@ def compare_tables(names: Sequence[str], tables: Sequence[CaseTable]) -> Compari
     columns = [column for column in by_region(*_METRICS) if all(column in table.columns for table in tables)]
     if not columns:
         raise InputError(f"{abridged(names)} have no Dice or HD95 column in common.")
-    patients = tables[0].patients
+    patients = tables[0].resampler
     first = np.tile(tables[0].array(columns), len(tables) - 1)
     others = np.hstack([table.array(columns) for table in tables[1:]])
     paired = ~np.isnan(others - first)
@@ -154,7 +154,7 @@ def _on_shared_cases(sources: list[Source], partial: bool) -> list[CaseTable]:
         source.table.only([names[key] for key in shared]) for source, names in zip(sources, spellings, strict=True)
     ]
     # A run folder can know that two cases are one patient's when the IDs do not show it, so use the coarsest grouping.
-    coarsest = min(tables, key=lambda table: table.patients.count)
+    coarsest = min(tables, key=lambda table: table.resampler.count)
     patient_of = {
         case: coarsest.patient_of[same_case] for case, same_case in zip(tables[0].cases, coarsest.cases, strict=True)
     }

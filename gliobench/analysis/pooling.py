@@ -95,13 +95,15 @@ class LeaderboardRow:
         return {name: _mean_interval([_pooled_interval(folds, name) for folds in self.repeats]) for name in shared}
 
 
-def beyond_pools(candidates: Iterable[LeaderboardRow], all_rows: Iterable[LeaderboardRow]) -> list[LeaderboardRow]:
+def without_pooled_folds(
+    candidates: Iterable[LeaderboardRow], all_rows: Iterable[LeaderboardRow]
+) -> list[LeaderboardRow]:
     """The `candidates`, without the single folds that a cross-validation in `all_rows` already includes."""
     pooled = {id(record) for row in all_rows if len(row.folds) > 1 for record in row.records}
     return [row for row in candidates if len(row.folds) > 1 or not pooled.issuperset(map(id, row.records))]
 
 
-def entries(records: Iterable[Record]) -> list[LeaderboardRow]:
+def leaderboard_rows(records: Iterable[Record]) -> list[LeaderboardRow]:
     """A row for each configuration on each fold, and one more where its folds make up a cross-validation."""
     rows = []
     for same_configuration in grouped(records, _configuration_digest).values():

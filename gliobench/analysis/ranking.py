@@ -26,7 +26,7 @@ def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]
     ranks = lowest_ranks(np.stack([_ranked_scores(table, protocol) for table in rivals]))
     by_case = ranks.sum(2)  # whole numbers, so that ties stay ties however they are summed
     scores = ranks.mean((1, 2)) / len(rivals)
-    resampled = lowest_ranks(rivals[0].patients.resampled_means(by_case.T.astype(float)).T)
+    resampled = lowest_ranks(rivals[0].resampler.resampled_means(by_case.T.astype(float)).T)
     best, worst = np.quantile(
         resampled, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2], axis=1, method="nearest"
     ).tolist()

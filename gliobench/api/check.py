@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 from gliobench.config.task import find_task
-from gliobench.data.cohort import Cohort, survey
+from gliobench.data.cohort import Cohort, inspect_cohort
 from gliobench.data.problems import CheckResult
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.files import PathLike
@@ -30,7 +30,7 @@ def check(
         if data is not None:
             raise InputError("Check either --data or --zip, one at a time.")
         return check_upload(str(task), zip, partial)
-    cohort, problems = survey(find_task(task), data, cache, jobs, partial)
+    cohort, problems = inspect_cohort(find_task(task), data, cache, jobs, partial)
     return CheckResult(len(cohort.cases), problems, _facts(cohort) if cohort.cases else {})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gliobench.config.labels import CONVENTIONS
-from gliobench.data.cache import Prepared, cache_folder, prepare_cases
+from gliobench.data.cache import CachedCase, cache_folder, prepare_cases
 from gliobench.data.cohort import data_folder
 from gliobench.errors import InputError, choose
 from gliobench.io.archives import Readable
@@ -56,7 +56,9 @@ def submit(
     return Submission(out, list(maps), portal)
 
 
-def _predict(runs: list[Path], cases: list[Prepared], portal: Portal, cache: Path, device: str) -> dict[str, Readable]:
+def _predict(
+    runs: list[Path], cases: list[CachedCase], portal: Portal, cache: Path, device: str
+) -> dict[str, Readable]:
     """Predict into the cache. Paths hold digests of the weights and scans, so a repeated command resumes."""
     # Imported here so that packing existing label maps does not load torch.
     from gliobench.inference.segmenter import write_predictions

@@ -6,7 +6,7 @@ import gliobench
 from gliobench.cli import options
 from gliobench.cli.display import print_facts, print_run
 from gliobench.errors import abridged, counted
-from gliobench.runtime.progress import clock
+from gliobench.runtime.progress import format_duration
 from gliobench.runtime.torchrun import torchrun_process
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ def _print_dry_run(dry_run: "DryRun") -> None:
         "Disk": f"{dry_run.cache_bytes / 1e9:,.2f} GB of cache, "
         f"and up to {dry_run.run_bytes / 1e9:,.2f} GB for the run",
         "Memory": f"{dry_run.peak_memory_bytes / 2**30:.1f} GiB at the peak",
-        "Time": f"about {clock(dry_run.seconds)}: {counted(dry_run.steps, 'step')} of "
+        "Time": f"about {format_duration(dry_run.seconds)}: {counted(dry_run.steps, 'step')} of "
         f"{dry_run.seconds_per_step:.2f} s, and {dry_run.seconds_per_case:.1f} s to predict a case",
     }
     if dry_run.folds > 1:

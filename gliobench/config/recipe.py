@@ -190,7 +190,7 @@ class Train(Frozen):
         return self
 
     @property
-    def micro_batch(self) -> int:
+    def micro_batch_size(self) -> int:
         return self.batch // self.pieces
 
     @property

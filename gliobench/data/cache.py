@@ -55,7 +55,7 @@ class CaseSummary(Frozen):
 
 
 @dataclass(frozen=True)
-class Prepared:
+class CachedCase:
     case: Case
     path: Path
     summary: CaseSummary
@@ -94,14 +94,14 @@ def cache_folder(given: PathLike | None) -> Path:
     return Path(given or os.environ.get("GLIOBENCH_CACHE") or "cache").expanduser()
 
 
-def prepare_cases(cases: list[Case], cache: Path) -> list[Prepared]:
+def prepare_cases(cases: list[Case], cache: Path) -> list[CachedCase]:
     prepared, problems = try_preparing(cases, cache)
     refuse_cases(problems)
     return prepared
 
 
 @reusing_memory()
-def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tuple[list[Prepared], list[Problem]]:
+def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tuple[list[CachedCase], list[Problem]]:
     """Check and cache every case that is not cached yet. Processes may share a cache."""
     remove_abandoned_files(cache, ABANDONED_SECONDS)
     outcomes = list(track(map_ahead(partial(_prepare, cache=cache), cases, jobs), "Preparing", len(cases)))
@@ -111,10 +111,10 @@ def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tu
         if isinstance(outcome, list)
         for cause in outcome
     ]
-    return [outcome for outcome in outcomes if isinstance(outcome, Prepared)], problems
+    return [outcome for outcome in outcomes if isinstance(outcome, CachedCase)], problems
 
 
-def _prepare(case: Case, cache: Path) -> Prepared | list[str]:
+def _prepare(case: Case, cache: Path) -> CachedCase | list[str]:
     """The cached case, or a list of everything that is wrong with it."""
     files = list(dict.fromkeys([*case.scans.values(), *([case.label] if case.label else [])]))
     if absent := [f"{file} does not exist, or is a link to nothing." for file in files if not file.is_file()]:
@@ -126,13 +126,13 @@ def _prepare(case: Case, cache: Path) -> Prepared | list[str]:
     with suppress(FileNotFoundError, SafetensorError, ValidationError), safe_open(path, "numpy") as file:
         summary = CaseSummary.model_validate_json(file.metadata()["summary"])
         if summary.sources == sources:
-            return Prepared(case, path, summary)
+            return CachedCase(case, path, summary)
     loaded = load_case(case)
     if isinstance(loaded, list):
         return loaded
     arrays, summary = _pack(loaded, sources)
     write_atomically(path, save(arrays, {"summary": summary.model_dump_json()}))
-    return Prepared(case, path, summary)
+    return CachedCase(case, path, summary)
 
 
 def _pack(case: LoadedCase, sources: str) -> tuple[dict[str, Array], CaseSummary]:

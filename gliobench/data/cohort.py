@@ -10,7 +10,7 @@ from pathlib import Path
 from gliobench.config.labels import CONVENTIONS, Convention
 from gliobench.config.official_cases import patient_of
 from gliobench.config.task import Task
-from gliobench.data.cache import Prepared, cache_folder, prepare_cases, try_preparing
+from gliobench.data.cache import CachedCase, cache_folder, prepare_cases, try_preparing
 from gliobench.data.dataset_json import described_convention, descriptions_of
 from gliobench.data.discovery import SEG, complete_cases, try_completing
 from gliobench.data.label_maps import settle_truth, shared
@@ -30,14 +30,14 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Cohort:
     folder: Path
-    cases: dict[str, Prepared]
+    cases: dict[str, CachedCase]
     missing: int
     """How many of the task's cases this copy lacks, or holds without a label."""
     convention: Convention
     manifest: Manifest
 
     @cached_property
-    def marks(self) -> dict[str, list[str]]:
+    def patient_identifiers(self) -> dict[str, list[str]]:
         """The identifiers of each case's patient. Cases that share any identifier belong to the same patient."""
         listed = self.manifest.patients
         return {
@@ -51,7 +51,7 @@ class Cohort:
 
     @cached_property
     def patients(self) -> dict[str, str]:
-        return group_by_patient(self.marks)
+        return group_by_patient(self.patient_identifiers)
 
     def labels_digest(self, cases: list[str]) -> str:
         """A digest of the tissues of `cases`, which is the same under any label convention."""
@@ -66,7 +66,7 @@ class Cohort:
         return digest([scans, self.labels_digest(list(self.cases))])
 
     @property
-    def place(self) -> Path:
+    def data_path(self) -> Path:
         """The path to give as `--data` to load this cohort again."""
         return self.manifest.file or self.folder
 
@@ -77,7 +77,7 @@ class Cohort:
 
 def load_cohort(task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool) -> Cohort:
     """The cohort, or an error that says what is wrong with it."""
-    cohort, problems = survey(task, data, cache, jobs, partial)
+    cohort, problems = inspect_cohort(task, data, cache, jobs, partial)
     present, expected = counted(len(cohort.cases), "labelled case"), len(cohort.cases) + cohort.missing
     shortfall = f"{cohort.folder} holds {present} of the {expected:,} in {task.name}."
     if not problems:
@@ -94,7 +94,7 @@ def load_cohort(task: Task, data: PathLike | None, cache: PathLike | None, jobs:
     )
 
 
-def survey(
+def inspect_cohort(
     task: Task, data: PathLike | None, cache: PathLike | None, jobs: int | None, partial: bool
 ) -> tuple[Cohort, list[Problem]]:
     """The usable cases, and every problem with the rest. Only finding no data at all is an error."""
@@ -146,7 +146,7 @@ def _phantom_folder(task: Task, data: PathLike | None, cache: PathLike | None) -
     return folder
 
 
-def _convention(task: Task, prepared: list[Prepared]) -> Convention:
+def _convention(task: Task, prepared: list[CachedCase]) -> Convention:
     """A `dataset.json` takes priority, since conversion for nnU-Net keeps case names but changes the labels."""
     descriptions = descriptions_of(cached.case.label for cached in prepared if cached.case.label)
     described = shared(map(described_convention, descriptions))

@@ -23,7 +23,9 @@ class Cost(NamedTuple):
     passes: int
 
 
-def count(model: Model, recipe: Recipe, sides: tuple[int, ...] = COUNTED_SIDES, infer: Infer | None = None) -> Cost:
+def count_cost(
+    model: Model, recipe: Recipe, sides: tuple[int, ...] = COUNTED_SIDES, infer: Infer | None = None
+) -> Cost:
     """The cost of predicting a volume of `sides` under `infer`. The default is one pass, if the network allows it."""
 
     @torch.no_grad()

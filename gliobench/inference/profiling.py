@@ -13,7 +13,7 @@ from gliobench.config.labels import MODALITIES
 from gliobench.config.recipe import Recipe
 from gliobench.config.schema import Frozen, Table
 from gliobench.data.boxes import Box, Window
-from gliobench.inference.cost import COUNTED_SIDES, count
+from gliobench.inference.cost import COUNTED_SIDES, count_cost
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build, check_contract, parts_of
 from gliobench.models.registry import Method, Model
@@ -69,7 +69,7 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
     model, recipe, data = method.model, method.recipe, method.recipe.data
     check_contract(model, recipe, training=False)
     field = Window.spanning(Box((0, 0, 0), CASE_SIDES[recipe.infer.field]), data.stride)
-    standard, case = count(model, recipe), count(model, recipe, field.shape, recipe.infer)
+    standard, case = count_cost(model, recipe), count_cost(model, recipe, field.shape, recipe.infer)
     one_window = recipe.infer.replace(tiled=True, flips=False)
 
     measured, modules = None, []
@@ -90,7 +90,7 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
         patch=data.patch,
         macs_per_patch=standard.macs
         if data.patch == COUNTED_SIDES
-        else count(model, recipe, data.patch, one_window).macs,
+        else count_cost(model, recipe, data.patch, one_window).macs,
         passes_per_case=case.passes,
         macs_per_case=case.macs,
         published=[_with_our_count(model, recipe, figure) for figure in model.tables.get("published", [])],
@@ -100,7 +100,7 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
 
 
 def _with_our_count(model: Model, recipe: Recipe, figure: Table) -> PublishedCost:
-    ours = count(model, recipe.replace(model=figure.get("model", {})))
+    ours = count_cost(model, recipe.replace(model=figure.get("model", {})))
     params, macs = round(figure["params"]), round(figure["macs"])
     return PublishedCost(name=figure["source"], params=params, macs=macs, our_params=ours.params, our_macs=ours.macs)
 

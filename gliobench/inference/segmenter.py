@@ -15,7 +15,7 @@ from gliobench.config.arrays import Array
 from gliobench.config.labels import Convention
 from gliobench.config.recipe import Post, Recipe
 from gliobench.data.boxes import Box, Window
-from gliobench.data.cache import Prepared
+from gliobench.data.cache import CachedCase
 from gliobench.data.label_maps import encode_label_map
 from gliobench.data.resampling import to_own_grid
 from gliobench.inference.normalisation import normalise
@@ -34,7 +34,7 @@ from gliobench.runtime.workers import map_ahead
 class Scans:
     """A case's voxels, read once for all the networks that see them through the same window."""
 
-    def __init__(self, case: Prepared) -> None:
+    def __init__(self, case: CachedCase) -> None:
         self.case, self.read = case, cache(case.scans)
 
 
@@ -73,13 +73,13 @@ class Predictor:
         return head_of(self.network).probabilities(logits.contiguous().float())
 
 
-def segment(members: Iterable[Predictor], case: Prepared) -> Array:
+def segment(members: Iterable[Predictor], case: CachedCase) -> Array:
     """The tissues of `case`, on the working grid. The first member's recipe sets threshold and post-processing."""
     return _predict(members, Scans(case)).tissues()
 
 
 def write_predictions(
-    members: Iterable[Predictor], targets: Sequence[tuple[Prepared, Path]], convention: Convention
+    members: Iterable[Predictor], targets: Sequence[tuple[CachedCase, Path]], convention: Convention
 ) -> None:
     """Write each case's label map to its path. Under torchrun, the cases are divided among the ranks.
 
@@ -89,13 +89,13 @@ def write_predictions(
     rounds = [targets[start : start + world_size] for start in range(0, len(targets), world_size)]
     first = next(iter(members))
 
-    def read(cases: Sequence[tuple[Prepared, Path]]) -> list[Scans]:
+    def read(cases: Sequence[tuple[CachedCase, Path]]) -> list[Scans]:
         shard = [Scans(case) for case, _ in distributed.shard(cases)]
         for scans in shard:
             first.raw(scans)  # reads the voxels now, and keeps them in `scans`
         return shard
 
-    def write(done: tuple[Sequence[tuple[Prepared, Path]], list[_Prediction]]) -> None:
+    def write(done: tuple[Sequence[tuple[CachedCase, Path]], list[_Prediction]]) -> None:
         cases, predictions = done
         paths = [path for _, path in cases]
         encoded = [prediction.encoded(convention) for prediction in predictions]
@@ -111,7 +111,7 @@ def write_predictions(
 
 
 class _Prediction(NamedTuple):
-    case: Prepared
+    case: CachedCase
     brain_tissues: Array
     """The tissues in the brain's box, before post-processing."""
     post: Post

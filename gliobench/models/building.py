@@ -78,7 +78,7 @@ def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
             raise InputError(f"{model.name} has no parameters to train.")
         fits = contract.size or not any(side % contract.side_multiple for side in patch)
         advice = "" if fits else f"Set data.patch to sides that are multiples of {contract.side_multiple}."
-        _check_forward(model, network.train(training), (recipe.train.micro_batch, *patch), device, advice)
+        _check_forward(model, network.train(training), (recipe.train.micro_batch_size, *patch), device, advice)
         if not (recipe.infer.tiled or contract.size):
             sides = [count * contract.side_multiple for count in (2, 3, 2)]
             advice = f"Declare the input sizes that it accepts with {_DECLARE}(side_multiple=...) or (size=...)."

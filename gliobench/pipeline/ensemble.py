@@ -40,7 +40,7 @@ class Member:
 
     def seen_cases(self) -> dict[str, list[str]]:
         """The cases that it trained or validated on, each with the keys that its patient is recognised by."""
-        cases = RunFolder(self.weights.parent).patients() if self.result else {}
+        cases = RunFolder(self.weights.parent).memberships() if self.result else {}
         return {case: membership.marks for case, membership in cases.items() if membership.part != "test"}
 
     def load(self, device: torch.device) -> Predictor:

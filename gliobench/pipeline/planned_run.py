@@ -10,7 +10,7 @@ import torch
 
 from gliobench.config.recipe import Recipe
 from gliobench.config.task import Task
-from gliobench.data.cache import Prepared
+from gliobench.data.cache import CachedCase
 from gliobench.data.cohort import Cohort
 from gliobench.data.manifests import Part
 from gliobench.data.splits import Split
@@ -49,7 +49,7 @@ class PlannedRun:
     split: Split
     folder: RunFolder
 
-    def cases(self, part: Part) -> list[Prepared]:
+    def cases(self, part: Part) -> list[CachedCase]:
         return [self.cohort.cases[case] for case in self.split.cases(part)]
 
     def describe(self) -> str:

@@ -67,7 +67,9 @@ def plan_training(experiment: Experiment, cohort: Cohort, split: Split, resolved
 def evaluation_split(ensemble: Ensemble, cohort: Cohort) -> Split:
     """Test every case whose patient no member of the ensemble trained or validated on, under any name."""
     seen_keys = {key for member in ensemble.members for keys in member.seen_cases().values() for key in keys}
-    seen_patients = {cohort.patients[case] for case, keys in cohort.marks.items() if seen_keys.intersection(keys)}
+    seen_patients = {
+        cohort.patients[case] for case, keys in cohort.patient_identifiers.items() if seen_keys.intersection(keys)
+    }
     unseen = [case for case, patient in cohort.patients.items() if patient not in seen_patients]
     if not unseen:
         raise InputError(

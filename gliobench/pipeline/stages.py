@@ -14,7 +14,7 @@ from gliobench.config.labels import CONVENTIONS
 from gliobench.config.recipe import Precision
 from gliobench.config.task import Task
 from gliobench.data.cohort import Cohort, load_cohort
-from gliobench.inference.cost import Cost, count
+from gliobench.inference.cost import Cost, count_cost
 from gliobench.inference.segmenter import Predictor, write_predictions
 from gliobench.io.files import file_digest, write_atomically
 from gliobench.models.weights import save_weights
@@ -69,7 +69,7 @@ class Stages:
 
     def train(self, run: PlannedRun, experiment: Experiment) -> TrainedNetworks:
         recipe, folder, convention = run.plan.recipe, run.folder, run.cohort.convention
-        learner, cost = self.learner(run, experiment), count(experiment.method.model, recipe)
+        learner, cost = self.learner(run, experiment), count_cost(experiment.method.model, recipe)
         hardware = learner.hardware
         log.info(f"{hardware.describe()}, {hardware.precision}{', compiled' if learner.is_compiled else ''}")
         _write_split(run)
@@ -104,7 +104,7 @@ class Stages:
         members, results = ensemble.members, ensemble.results
         if results:
             self._seconds["train"] = sum(result.seconds["train"] for result in results)
-        costs = [count(member.method.model, member.method.recipe) for member in members]
+        costs = [count_cost(member.method.model, member.method.recipe) for member in members]
         return TrainedNetworks(
             predictors=ensemble,
             hardware=members[0].hardware(ensemble.device),
@@ -176,13 +176,13 @@ def _write_split(run: PlannedRun) -> None:
         case: Membership(
             part=part,
             patient=cohort.patients[case],
-            marks=cohort.marks[case],
+            marks=cohort.patient_identifiers[case],
             group=cohort.manifest.groups.get(case, ""),
             tumour_ml=cohort.cases[case].tumour_ml() if part == "test" else None,
         )
         for case, part in run.split.parts.items()
     }
-    run.folder.write_cases(memberships, cohort.place)
+    run.folder.write_cases(memberships, cohort.data_path)
 
 
 @distributed.rank_zero_only

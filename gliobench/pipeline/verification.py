@@ -94,12 +94,14 @@ class _Verifier:
             )
             return
         cohort = load_cohort(result.task, place, cache, jobs, partial=True)
-        tested = [case for case, membership in self.folder.patients().items() if membership.part == "test"]
+        tested = [case for case, membership in self.folder.memberships().items() if membership.part == "test"]
         is_same_test = cohort.cases.keys() >= set(tested) and cohort.labels_digest(tested) == result.test_digest
         problems = []
         if cohort.digest != result.data_digest:
-            problems.append(f"the scans or labels in {cohort.place} are not the run's")
-        yield self._check("Data", problems, f"{counted(len(cohort.cases), 'case')} in {cohort.place}, voxel for voxel")
+            problems.append(f"the scans or labels in {cohort.data_path} are not the run's")
+        yield self._check(
+            "Data", problems, f"{counted(len(cohort.cases), 'case')} in {cohort.data_path}, voxel for voxel"
+        )
         if not is_same_test:
             yield from (self._skip(name, "the test cases are not the run's") for name in _CHECKS_NEEDING_DATA[1:])
             return
@@ -119,7 +121,7 @@ class _Verifier:
         claimed = flatten(result.model_dump(include=set(Plan.model_fields)))
         for key in (key for key in planned | claimed if planned.get(key) != claimed.get(key)):
             yield f"{key} is {claimed.get(key)} in result.json, and {planned.get(key)} in plan.json"
-        parts = {case: membership.part for case, membership in folder.patients().items()}
+        parts = {case: membership.part for case, membership in folder.memberships().items()}
         if digest(parts) != result.split_digest:
             yield "patients.json is not the recorded split"
         expected_split = by_case_csv(("part",), {case: [part] for case, part in parts.items()})

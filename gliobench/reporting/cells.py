@@ -9,7 +9,7 @@ from gliobench.analysis.ranking import Standing
 from gliobench.analysis.statistics import Interval
 from gliobench.config.schema import setting_text
 from gliobench.results.record import Plan
-from gliobench.runtime.progress import clock
+from gliobench.runtime.progress import format_duration
 from gliobench.scoring.table import MEAN_DICE, Mean, column_title, format_mean
 
 Cells = dict[str, str]
@@ -61,7 +61,7 @@ def cost(row: LeaderboardRow) -> Cells:
     return {
         "Parameters": f"{row.first.params:,}",
         "GMACs": f"{row.first.macs / 1e9:,.1f}",
-        "Training": clock(fmean(times)) if times else "",
+        "Training": format_duration(fmean(times)) if times else "",
         "Hardware": "; ".join(sorted({record.environment.hardware for record in row.records})),
         "Status": row.first.status,
     }

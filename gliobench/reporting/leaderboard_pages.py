@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gliobench.analysis.pooling import LeaderboardRow, beyond_pools, entries, grouped, kinds_of_caveat
+from gliobench.analysis.pooling import LeaderboardRow, grouped, kinds_of_caveat, leaderboard_rows, without_pooled_folds
 from gliobench.analysis.published import PublishedScore, gap
 from gliobench.analysis.ranking import standings
 from gliobench.config.schema import Frozen
@@ -140,9 +140,9 @@ def _task_page(task: str, records: list[Record], published: Sequence[PublishedSc
         page.blocks.append(title)
     if not records:
         page.blocks.append("Nothing has been measured on this task.")
-    rows = entries(records)
+    rows = leaderboard_rows(records)
     for key, table_rows in sorted(grouped((row for row in rows if row.first.ranked), _table_key).items()):
-        if beyond_pools(table_rows, rows):
+        if without_pooled_folds(table_rows, rows):
             _add_ranking(page, key, table_rows)
     if unranked := [row for row in rows if not row.first.ranked]:
         table = TextTable.of(

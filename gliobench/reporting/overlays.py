@@ -9,7 +9,7 @@ from PIL import Image, ImageColor
 from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES, Convention, Tissue
 from gliobench.data.boxes import Window
-from gliobench.data.cache import Prepared
+from gliobench.data.cache import CachedCase
 from gliobench.data.resampling import nearest
 from gliobench.io.nifti import read_volume
 
@@ -20,7 +20,7 @@ _PIXELS = 480
 
 
 def overlays(
-    case: Prepared, prediction: Path, conventions: tuple[Convention, Convention], with_scan: bool
+    case: CachedCase, prediction: Path, conventions: tuple[Convention, Convention], with_scan: bool
 ) -> dict[str, bytes]:
     """PNG images, by title, of the axial slice with the most tumour in either map.
 

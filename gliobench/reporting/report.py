@@ -21,7 +21,7 @@ from gliobench.reporting.overlays import TISSUE_COLOURS, overlays
 from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder, prediction_path
 from gliobench.results.run import Run
-from gliobench.runtime.progress import clock
+from gliobench.runtime.progress import format_duration
 from gliobench.scoring.table import MEAN_DICE
 
 _PLOTTED = ("dice", "hd95", "sensitivity", "precision", "lesion_dice", "lesion_hd95")
@@ -95,11 +95,11 @@ def _facts(run: Run, table: CaseTable) -> dict[str, str]:
     times = [result.seconds["train"] for result in results if "train" in result.seconds]
     versions = first.environment.versions
     return {
-        "Cases": f"{counted(len(table.cases), 'test case')} of {counted(table.patients.count, 'patient')}, {folds}",
+        "Cases": f"{counted(len(table.cases), 'test case')} of {counted(table.resampler.count, 'patient')}, {folds}",
         "Protocol": first.protocol,
         "Recipe": f"{cells.recipe_name(first)}; seed {first.seed}",
         "Cost": f"{first.params:,} parameters, {first.macs / 1e9:,.1f} GMACs for one 4x128x128x128 input",
-        "Training": f"{clock(sum(times))} on {first.environment.hardware}" if times else "elsewhere",
+        "Training": f"{format_duration(sum(times))} on {first.environment.hardware}" if times else "elsewhere",
         "Software": ", ".join(f"{name} {version}" for name, version in versions.items()),
         "Command": command(first, all_folds=len(results) > 1),
     }

@@ -77,7 +77,7 @@ class RunFolder:
         path = Path(DataFile.read(self.data_file).path) if self.data_file.exists() else None
         return path if path and path.exists() else None
 
-    def patients(self) -> dict[str, Membership]:
+    def memberships(self) -> dict[str, Membership]:
         return PatientsFile.read(self.patients_file).cases
 
     def stored_plan(self) -> Plan | None:

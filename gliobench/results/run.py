@@ -56,7 +56,7 @@ class Run:
 
     @cached_property
     def test_cases(self) -> dict[str, Membership]:
-        stored = (RunFolder(run.folder).patients() for run in self.runs)
+        stored = (RunFolder(run.folder).memberships() for run in self.runs)
         return {case: membership for cases in stored for case, membership in cases.items() if membership.part == "test"}
 
     @property

@@ -31,7 +31,7 @@ class Hardware:
     def send(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, non_blocking=True)
 
-    def stage(self, tensor: Tensor) -> Tensor:
+    def pin(self, tensor: Tensor) -> Tensor:
         """Put `tensor` in pinned memory, so that `send` returns without waiting for the GPU."""
         return tensor.pin_memory() if self.device.type == "cuda" else tensor
 

@@ -13,7 +13,7 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 15
 
 
-def clock(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
@@ -52,6 +52,6 @@ def _lines(items: Iterable[T], title: str, total: int, done: int, status: Callab
         now = time.monotonic()
         # Lines are printed less often as time passes, which keeps the log of a week's training short.
         if now - reported >= max(SECONDS_BETWEEN_LINES, (now - started) / 20):
-            left = clock((now - started) / count * (total - done - count))
+            left = format_duration((now - started) / count * (total - done - count))
             print(f"{title} {done + count}/{total}, {left} left  {status()}".rstrip(), file=sys.stderr)
             reported = now

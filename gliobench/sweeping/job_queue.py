@@ -65,7 +65,7 @@ class JobQueue:
         )
         cohort, eval_settings = self._cohort(combination.task, experiments[0]), differences(trained, full)
 
-        shared = ["--data", str(cohort.place)]
+        shared = ["--data", str(cohort.data_path)]
         if self.cache:
             shared += ["--cache", str(self.cache)]
         if self.partial:

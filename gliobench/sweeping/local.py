@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from queue import SimpleQueue
 
 from gliobench.runtime.device import gpu_count, pick_device
-from gliobench.runtime.progress import clock
+from gliobench.runtime.progress import format_duration
 from gliobench.runtime.signals import deferred_signals
 from gliobench.runtime.workers import default_jobs
 from gliobench.sweeping.jobs import Failure, Job, Launcher
@@ -39,7 +39,7 @@ def run_locally(jobs: list[Job], devices: list[str]) -> list[Failure]:
         finally:
             free_devices.put(device)
         log.info(
-            f"{number}/{len(jobs)} {'stopped' if failure else 'finished'} after {clock(time.monotonic() - started)}"
+            f"{number}/{len(jobs)} {'stopped' if failure else 'finished'} after {format_duration(time.monotonic() - started)}"
         )
         return failure
 

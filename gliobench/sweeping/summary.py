@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gliobench.analysis.cases import by_region
-from gliobench.analysis.pooling import LeaderboardRow, beyond_pools, entries
+from gliobench.analysis.pooling import LeaderboardRow, leaderboard_rows, without_pooled_folds
 from gliobench.analysis.published import PublishedScore, gap, shipped_scores
 from gliobench.config.schema import setting_text
 from gliobench.reporting import cells
@@ -41,8 +41,10 @@ def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
 
 
 def _finished_rows(folders: list[Path]) -> list[LeaderboardRow]:
-    found = entries(record_of(Run.read(folder)) for folder in folders if RunFolder(folder).result_file.exists())
-    return beyond_pools(found, found)
+    found = leaderboard_rows(
+        record_of(Run.read(folder)) for folder in folders if RunFolder(folder).result_file.exists()
+    )
+    return without_pooled_folds(found, found)
 
 
 def _measured_cells(pooled: LeaderboardRow) -> cells.Cells:

@@ -13,11 +13,13 @@ from gliobench.runtime import distributed
 
 
 def check_divisible(train: Train, world_size: int) -> None:
-    if train.micro_batch % world_size:
+    if train.micro_batch_size % world_size:
         what = f"The batch of {train.batch}"
         if train.pieces > 1:
-            what += f", in micro-batches of {train.micro_batch},"
-        divisors = ", ".join(str(count) for count in range(1, train.micro_batch + 1) if not train.micro_batch % count)
+            what += f", in micro-batches of {train.micro_batch_size},"
+        divisors = ", ".join(
+            str(count) for count in range(1, train.micro_batch_size + 1) if not train.micro_batch_size % count
+        )
         raise InputError(
             f"{what} cannot be divided among {world_size} processes. A different batch would change the recipe.\n"
             f"Start one of these numbers of processes: {divisors}. Or change train.batch or train.pieces with --set."

@@ -15,7 +15,7 @@ from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES, Convention
 from gliobench.config.recipe import Recipe
 from gliobench.data.boxes import Window
-from gliobench.data.cache import Prepared
+from gliobench.data.cache import CachedCase
 from gliobench.runtime import distributed
 from gliobench.runtime.device import Hardware
 from gliobench.runtime.workers import default_jobs, map_ahead
@@ -47,7 +47,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Sampler:
-    cases: Sequence[Prepared]
+    cases: Sequence[CachedCase]
     convention: Convention
     recipe: Recipe
     seed: int
@@ -98,7 +98,7 @@ class Sampler:
             noise_seed=int(rng.integers(2**63)),
         )
 
-    def _choose_patch(self, rng: np.random.Generator, case: Prepared, tumour: Array) -> Window:
+    def _choose_patch(self, rng: np.random.Generator, case: CachedCase, tumour: Array) -> Window:
         """A random patch inside `data.field`. Along an axis where the field is too short, the patch contains it."""
         data = self.recipe.data
         field = case.summary.field(data.field)
@@ -117,7 +117,7 @@ class Sampler:
         return np.asarray(rotation / rng.uniform(1 - warp.zoom, 1 + warp.zoom))
 
     def _staged(self, array: Array) -> Tensor:
-        return self.hardware.stage(torch.from_numpy(np.ascontiguousarray(array)))
+        return self.hardware.pin(torch.from_numpy(np.ascontiguousarray(array)))
 
 
 def _rotation(axis: int, angle: float) -> Array:

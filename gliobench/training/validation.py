@@ -6,13 +6,13 @@ from statistics import fmean
 import numpy as np
 
 from gliobench.config.labels import REGIONS, Convention
-from gliobench.data.cache import Prepared
+from gliobench.data.cache import CachedCase
 from gliobench.inference.segmenter import Predictor, segment
 from gliobench.runtime import distributed
 from gliobench.scoring.metrics import dice
 
 
-def validation_dice(predictor: Predictor, cases: Sequence[Prepared], convention: Convention) -> float:
+def validation_dice(predictor: Predictor, cases: Sequence[CachedCase], convention: Convention) -> float:
     """The mean Dice over cases and regions, on the working grid."""
     scores = []
     for case in distributed.shard(cases):

@@ -14,7 +14,7 @@ from monai.inferers import sliding_window_inference
 import gliobench
 from gliobench.config.labels import CONVENTIONS
 from gliobench.data.cache import prepare_cases
-from gliobench.inference.cost import count
+from gliobench.inference.cost import count_cost
 from gliobench.inference.segmenter import write_predictions
 from gliobench.models.registry import MODELS
 from gliobench.models.weights import save_weights
@@ -114,7 +114,7 @@ def test_floor(floor, model, prepared):
         next(iter(prepared.cases.values())),
     )
     sides = first.summary.field(recipe.infer.field).shape
-    floor(f"Predicting a case with {model}", count(MODELS[model], recipe, sides, recipe.infer).macs)
+    floor(f"Predicting a case with {model}", count_cost(MODELS[model], recipe, sides, recipe.infer).macs)
 
 
 @pytest.fixture(scope="module")

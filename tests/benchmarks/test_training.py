@@ -13,7 +13,7 @@ from monai.losses import DiceLoss
 from torch.nn import functional as F
 from torch.utils.data import RandomSampler
 
-from gliobench.inference.cost import count
+from gliobench.inference.cost import count_cost
 from gliobench.pipeline.experiment import Experiment
 from gliobench.runtime.allocator import reusing_memory
 from gliobench.runtime.device import Hardware
@@ -146,7 +146,7 @@ def test_floor(floor, model, device):
     chosen = experiment(model, device)
     recipe = chosen.method.recipe
     floor(
-        group_of(model, recipe), 3 * count(chosen.method.model, recipe, recipe.data.patch).macs
+        group_of(model, recipe), 3 * count_cost(chosen.method.model, recipe, recipe.data.patch).macs
     )  # backward is twice forward
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gliobench
-from gliobench.inference.cost import count
+from gliobench.inference.cost import count_cost
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build, check_contract, head_of
 from gliobench.models.registry import MODELS, find_model, with_variants
@@ -62,7 +62,7 @@ RUNNABLE = [
 
 def counted(name):
     model = find_model(name)
-    cost = count(model, model.with_recipe().recipe)
+    cost = count_cost(model, model.with_recipe().recipe)
     return cost.params, cost.macs / 1e9
 
 

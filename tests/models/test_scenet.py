@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from gliobench.inference.cost import count
+from gliobench.inference.cost import count_cost
 from gliobench.models.layers import EvoNorm
 from gliobench.models.registry import find_model
 from gliobench.models.scenet import CSAM, SCER, SCENet
@@ -23,7 +23,7 @@ TABLE_3 = {
 
 
 def cost(**options):
-    counted = count(SCENET, SCENET.with_recipe("paper", {"model": options}).recipe)
+    counted = count_cost(SCENET, SCENET.with_recipe("paper", {"model": options}).recipe)
     return counted.params, round(counted.macs / 1e9, 3)
 
 
