@@ -10,11 +10,15 @@ from pydantic import Field
 from torch import nn
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES, REGIONS
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 
 
-def build(width: Annotated[int, Field(gt=0, le=128)] = 32, levels: Annotated[int, Field(ge=3, le=7)] = 6) -> nn.Module:
+def build(
+    width: Annotated[int, Field(gt=0, le=128)] = 32,
+    levels: Annotated[int, Field(ge=3, le=7)] = 6,
+    anatomy: Anatomy = ADULT,
+) -> nn.Module:
     widths = [min(width * 2**level, 10 * width) for level in range(levels)]
     halvings = [2] * (levels - 1)
-    network = DynUNet(3, len(MODALITIES), len(REGIONS), [3] * levels, [1, *halvings], halvings, filters=widths)
+    network = DynUNet(3, len(MODALITIES), len(anatomy.regions), [3] * levels, [1, *halvings], halvings, filters=widths)
     return Contract(side_multiple=2 ** (levels - 1)).bind(network)

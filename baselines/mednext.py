@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES, REGIONS
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 
 # Blocks and expansion ratios from the top level down to the bottleneck. The decoder mirrors the encoder.
 SIZES = {
@@ -23,12 +23,13 @@ def build(
     width: Annotated[int, Field(gt=0, le=128)] = 32,
     levels: Annotated[int, Field(ge=2, le=5)] = 5,
     kernel: Literal[3, 5] = 3,
+    anatomy: Anatomy = ADULT,
 ) -> nn.Module:
     (*blocks, deepest_blocks), (*ratios, deepest_ratio) = (by_level[:levels] for by_level in SIZES[size])
     network = MedNeXt(
         init_filters=width,
         in_channels=len(MODALITIES),
-        out_channels=len(REGIONS),
+        out_channels=len(anatomy.regions),
         kernel_size=kernel,
         use_residual_connection=True,
         blocks_down=blocks,

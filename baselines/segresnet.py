@@ -7,11 +7,13 @@ from pydantic import Field
 from torch import nn
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES, REGIONS
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 
 
 def build(
-    width: Annotated[int, Field(gt=0, le=256, multiple_of=8)] = 16, dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2
+    width: Annotated[int, Field(gt=0, le=256, multiple_of=8)] = 16,
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2,
+    anatomy: Anatomy = ADULT,
 ) -> nn.Module:
-    network = SegResNet(3, width, len(MODALITIES), len(REGIONS), dropout_prob=dropout)
+    network = SegResNet(3, width, len(MODALITIES), len(anatomy.regions), dropout_prob=dropout)
     return Contract(side_multiple=8).bind(network)

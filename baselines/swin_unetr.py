@@ -8,17 +8,18 @@ from pydantic import Field
 from torch import nn
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES, REGIONS
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 
 
 def build(
     width: Annotated[int, Field(gt=0, le=192, multiple_of=12)] = 48,
     window: Annotated[int, Field(ge=2, le=8)] = 7,
     recompute: bool = True,
+    anatomy: Anatomy = ADULT,
 ) -> nn.Module:
     """`recompute` turns on activation checkpointing for attention: without it, `common` takes 23 GiB on a CPU."""
     with torch.device("cpu"):  # its constructor reads tensors' values, which meta tensors do not have
         network = SwinUNETR(
-            len(MODALITIES), len(REGIONS), feature_size=width, window_size=window, use_checkpoint=recompute
+            len(MODALITIES), len(anatomy.regions), feature_size=width, window_size=window, use_checkpoint=recompute
         )
     return Contract(side_multiple=32).bind(network)

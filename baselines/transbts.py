@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gliobench.config.contract import Contract, HeadName
-from gliobench.config.labels import MODALITIES
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 from gliobench.models.attention import PositionEmbedding, TransformerBlock, as_map, as_tokens
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import ConvBN, Residual
@@ -76,6 +76,7 @@ class TransBTS(nn.Module):
         grid: Annotated[int, Field(gt=0, le=32)] = 16,
         dropout: Annotated[float, Field(ge=0, lt=0.5)] = 0.1,
         head: HeadName = "labels",
+        anatomy: Anatomy = ADULT,
     ) -> None:
         super().__init__()
         self.contract = Contract(head, side_multiple=2 ** (len(ENCODER_BLOCKS) - 1))
@@ -91,7 +92,7 @@ class TransBTS(nn.Module):
         self.middle = Middle(widths[-1], layers, grid, dropout)
         self.ups = nn.ModuleList(nn.Sequential(nn.Conv3d(2 * c, c, 1), nn.ConvTranspose3d(c, c, 2, 2)) for c in rising)
         self.decoders = nn.ModuleList(nn.Sequential(nn.Conv3d(2 * c, c, 1), decoder_block(c)) for c in rising)
-        self.head = nn.Conv3d(width, len(HEADS[head].channels), 1)
+        self.head = nn.Conv3d(width, len(HEADS[head](anatomy).channels), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         maps = [x]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gliobench.config.contract import Contract, HeadName
-from gliobench.config.labels import MODALITIES
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import ConvBN
 
@@ -26,7 +26,7 @@ class UNet3D(nn.Module):
     Args:
         width: Channels at full resolution; each level doubles them.
         levels: Resolutions, the bottleneck's included.
-        head: Three nested `regions`, or the original's softmax over four `labels`.
+        head: A sigmoid for each of the `regions`, or the original's softmax over the `labels`.
     """
 
     def __init__(
@@ -34,6 +34,7 @@ class UNet3D(nn.Module):
         width: Annotated[int, Field(gt=0, le=256, multiple_of=2)] = 64,
         levels: Annotated[int, Field(ge=2, le=6)] = 4,
         head: HeadName = "regions",
+        anatomy: Anatomy = ADULT,
     ) -> None:
         super().__init__()
         self.contract = Contract(head, side_multiple=2 ** (levels - 1))
@@ -42,7 +43,7 @@ class UNet3D(nn.Module):
         self.encoders = nn.ModuleList(conv_pair(c // 2 if c > width else len(MODALITIES), c // 2, c) for c in widths)
         self.upsamples = nn.ModuleList(nn.ConvTranspose3d(2 * c, 2 * c, 2, stride=2) for c in rising)
         self.decoders = nn.ModuleList(conv_pair(3 * c, c, c) for c in rising)
-        self.head = nn.Conv3d(width, len(HEADS[head].channels), 1)
+        self.head = nn.Conv3d(width, len(HEADS[head](anatomy).channels), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         skips: list[Tensor] = []

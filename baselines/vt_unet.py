@@ -14,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES, REGIONS
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 from gliobench.errors import InputError
 from gliobench.models.attention import MLP
 
@@ -92,6 +92,7 @@ class VTUNet(nn.Module):
         width: Annotated[int, Field(gt=0, le=384, multiple_of=6)] = 96,
         window: Annotated[int, Field(ge=2, le=8)] = 7,
         drop_path: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+        anatomy: Anatomy = ADULT,
     ) -> None:
         super().__init__()
         self.contract = Contract(side_multiple=PATCH * 2 ** (len(DEPTHS) - 1))
@@ -111,7 +112,9 @@ class VTUNet(nn.Module):
         self.joins = nn.ModuleList(nn.Linear(2 * c, c, bias=False) for c in widths[:-1])
         self.decoders = nn.ModuleList(stage(level) for level in range(len(DEPTHS) - 1))
         self.head = nn.Sequential(
-            nn.LayerNorm(width), expansion(width, width, PATCH, PATCH), nn.Linear(width, len(REGIONS), bias=False)
+            nn.LayerNorm(width),
+            expansion(width, width, PATCH, PATCH),
+            nn.Linear(width, len(anatomy.regions), bias=False),
         )
 
     def forward(self, scans: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gliobench.config.contract import Contract
+from gliobench.config.labels import Anatomy
 from gliobench.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 # `list` is left out so that a star import does not hide the builtin.
 __all__ = [
+    "Anatomy",
     "Contract",
     "InputError",
     "check",

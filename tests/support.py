@@ -51,7 +51,7 @@ def children_of(process):
 
 
 def reference_scores(prediction, truth, spacing=None):
-    """The brats2021 scores of two maps in the `brats` convention, by medpy and the published empty-mask rules."""
+    """The brats2021 scores of two maps in the `brats` scheme, by medpy and the published empty-mask rules."""
     from medpy.metric import binary
 
     scores = {}

@@ -59,7 +59,7 @@ def test_augmenting_gives_what_it_gives_on_a_cpu(toy, device):
     recipe = MODELS["scenet"].with_recipe("toy", settings).recipe
     (scans, tissues), (expected_scans, expected_tissues) = (
         to_batch(
-            Sampler(list(toy.cases.values()), toy.convention, recipe, 0, hardware).batch(0), recipe.data.patch, hardware
+            Sampler(list(toy.cases.values()), toy.scheme, recipe, 0, hardware).batch(0), recipe.data.patch, hardware
         )
         for hardware in (Hardware(device, "float32"), CPU)
     )
@@ -104,6 +104,6 @@ def test_scenets_paper_recipe_trains_within_24_gb(toy, device):
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
     learner = Learner(experiment.network(), recipe, hardware)
-    for samples in Sampler(list(toy.cases.values()), toy.convention, recipe, 0, hardware).batches(range(2)):
+    for samples in Sampler(list(toy.cases.values()), toy.scheme, recipe, 0, hardware).batches(range(2)):
         assert learner.step(samples, recipe.optimizer.lr).isfinite()
     assert hardware.peak_memory_bytes() < 24e9

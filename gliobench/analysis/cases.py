@@ -1,6 +1,6 @@
 """Per-case scores as arrays, with the patient that each case belongs to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,7 +9,7 @@ import numpy as np
 
 from gliobench.analysis.statistics import Interval, PatientResampler
 from gliobench.config.arrays import Array
-from gliobench.config.labels import REGIONS
+from gliobench.config.labels import KNOWN_REGIONS
 from gliobench.config.official_cases import patient_of
 from gliobench.scoring.table import MEAN_DICE, CaseScores
 
@@ -28,7 +28,7 @@ class CaseTable:
         names = list(rows[cases[0]])
         values = np.array([[rows[case].get(name) for name in names] for case in cases], float)
         columns = dict(zip(names, values.T, strict=True))
-        if columns.keys() >= set(dice := by_region("dice")):
+        if dice := by_region(columns, "dice"):
             columns[MEAN_DICE] = np.mean([columns[name] for name in dice], axis=0)
         return cls(cases, columns, patients or {case: patient_of(case) for case in cases})
 
@@ -51,6 +51,6 @@ class CaseTable:
         return {name: interval for name, interval in found if interval}
 
 
-def by_region(*metrics: str) -> list[str]:
-    """The column names of `metrics`, one for each region."""
-    return [f"{metric}_{region}" for metric in metrics for region in REGIONS]
+def by_region(columns: Container[str], *metrics: str) -> list[str]:
+    """Those of `columns` that hold one of `metrics`, by metric and then by region."""
+    return [column for metric in metrics for region in KNOWN_REGIONS if (column := f"{metric}_{region}") in columns]

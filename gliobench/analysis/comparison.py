@@ -9,8 +9,9 @@ import numpy as np
 from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.sources import Source
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL, Interval, holm
+from gliobench.config.labels import SCHEMES
+from gliobench.config.protocols import PROTOCOLS
 from gliobench.errors import InputError, abridged, counted
-from gliobench.scoring.protocols import PROTOCOLS
 from gliobench.scoring.table import column_title
 
 _METRICS = ("dice", "hd95", "lesion_dice", "lesion_hd95")
@@ -71,7 +72,9 @@ def compare_sources(sources: list[Source], partial: bool) -> Comparison:
 
 def compare_tables(names: Sequence[str], tables: Sequence[CaseTable]) -> Comparison:
     """`tables` hold the same cases in the same order, and the patients are taken from the first."""
-    columns = [column for column in by_region(*_METRICS) if all(column in table.columns for table in tables)]
+    columns = [
+        column for column in by_region(tables[0].columns, *_METRICS) if all(column in table.columns for table in tables)
+    ]
     if not columns:
         raise InputError(f"{abridged(names)} have no Dice or HD95 column in common.")
     patients = tables[0].resampler
@@ -115,7 +118,11 @@ def _verdict(baseline: str, rival: str, differences: list[Difference], patients:
 
 
 def _check_scored_alike(sources: list[Source]) -> None:
-    known = [(source, replace(PROTOCOLS[source.protocol], name="")) for source in sources if source.protocol]
+    known = [
+        (source, replace(PROTOCOLS[source.protocol], name="", labels=SCHEMES["brats"]))
+        for source in sources
+        if source.protocol
+    ]
     if unlike := [source for source, protocol in known if protocol != known[0][1]]:
         first, other = known[0][0], unlike[0]
         raise InputError(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gliobench.analysis.cases import by_region
+from gliobench.config.labels import KNOWN_REGIONS
 from gliobench.config.schema import Frozen, Table, parse_settings
 from gliobench.config.task import TaskName
 from gliobench.errors import InputError
@@ -16,7 +17,7 @@ from gliobench.scoring.table import MEAN_DICE, CaseScores, mean_dice
 
 FILE_NAME = "published.csv"
 # The file's column names, mapped to ours.
-_SCORES = {column: column for column in by_region("dice", "hd95")} | {
+_SCORES = {f"{metric}_{region}": f"{metric}_{region}" for metric in ("dice", "hd95") for region in KNOWN_REGIONS} | {
     "dice_mean": MEAN_DICE,
     **{f"{metric}_mean": f"mean_{metric}" for metric in ("hd95", "sensitivity", "precision")},
 }
@@ -47,7 +48,7 @@ class PublishedScore(Frozen):
     @property
     def mean_dice(self) -> float | None:
         """The mean that the paper prints or, if it prints none, the mean over the regions."""
-        regions = [value for column in by_region("dice") if (value := self.scores.get(column)) is not None]
+        regions = [value for column in by_region(self.scores, "dice") if (value := self.scores.get(column)) is not None]
         return self.scores.get(MEAN_DICE) or (sum(regions) / len(regions) if regions else None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL
 from gliobench.config.arrays import Array
-from gliobench.scoring.protocols import Protocol
+from gliobench.config.protocols import Protocol
 
 
 class Standing(NamedTuple):
@@ -38,7 +38,7 @@ def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]
 
 def _ranked_scores(table: CaseTable, protocol: Protocol) -> Array:
     """The scores to rank by, with shape (cases, 6). Dice is negated, so that lower is always better."""
-    dice, hd95 = (table.array(by_region(metric)) for metric in protocol.ranked_metrics)
+    dice, hd95 = (table.array(by_region(table.columns, metric)) for metric in protocol.ranked_metrics)
     # 2019 leaves HD95 blank for an empty mask: it ranks best if both masks are empty, and worst if only one is.
     return np.hstack((-dice, np.where(np.isnan(hd95), np.where(dice == 1, 0, np.inf), hd95)))
 

@@ -3,9 +3,8 @@
 from collections import Counter
 from statistics import median
 
-import numpy as np
-
-from gliobench.config.task import find_task
+from gliobench.config.labels import Tissue
+from gliobench.config.task import Task, find_task
 from gliobench.data.cohort import Cohort, inspect_cohort
 from gliobench.data.problems import CheckResult
 from gliobench.errors import InputError, abridged, counted
@@ -30,14 +29,17 @@ def check(
         if data is not None:
             raise InputError("Check either --data or --zip, one at a time.")
         return check_upload(str(task), zip, partial)
-    cohort, problems = inspect_cohort(find_task(task), data, cache, jobs, partial)
-    return CheckResult(len(cohort.cases), problems, _facts(cohort) if cohort.cases else {})
+    chosen_task = find_task(task)
+    cohort, problems = inspect_cohort(chosen_task, data, cache, jobs, partial)
+    return CheckResult(len(cohort.cases), problems, _facts(chosen_task, cohort) if cohort.cases else {})
 
 
-def _facts(cohort: Cohort) -> dict[str, str]:
+def _facts(task: Task, cohort: Cohort) -> dict[str, str]:
     summaries = [prepared.summary for prepared in cohort.cases.values()]
-    millilitres = [np.count_nonzero(prepared.tumour()) / 1000 for prepared in cohort.cases.values()]
+    millilitres = [cohort.tumour_ml(case) for case in cohort.cases]
     copies = len(summaries) - len({summary.scans_digest for summary in summaries})
+
+    enhancing = {value for value, tissue in cohort.scheme.meanings if tissue == Tissue.ENHANCING}
 
     def tally(names: list[str]) -> str:
         return abridged([f"{name} ({count:,})" for name, count in Counter(names).most_common()], "; ", most=4)
@@ -47,9 +49,10 @@ def _facts(cohort: Cohort) -> dict[str, str]:
         "Copies": f"{copies:,} with the same scans as another case" if copies else "",
         "Grids": tally([summary.geometry.grid for summary in summaries]),
         "Groups": tally([group for group in cohort.manifest.groups.values() if group]),
-        "Labels": str(cohort.convention),
+        "Labels": str(cohort.scheme),
+        "Protocol": task.protocol,
         "Tumours": f"{min(millilitres):.1f} to {max(millilitres):.1f} ml, median {median(millilitres):.1f}",
-        "Not enhancing": f"{sum(cohort.convention.enhancing not in summary.label_digests for summary in summaries):,}",
+        "Not enhancing": f"{sum(enhancing.isdisjoint(summary.label_digests) for summary in summaries):,}",
         "Cache": f"{cohort.cache_bytes / 1e6:,.0f} MB",
     }
     return {title: fact for title, fact in facts.items() if fact}

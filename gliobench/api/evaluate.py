@@ -11,7 +11,6 @@ from gliobench.pipeline.planned_run import RunOptions
 from gliobench.results.run import Run
 from gliobench.runtime.device import pick_device
 from gliobench.runtime.process_state import process_state_restored
-from gliobench.scoring.protocols import find_protocol
 
 
 def evaluate(
@@ -36,9 +35,8 @@ def evaluate(
         model, recipe: The model and the recipe that a file of weights belongs to.
     """
     chosen_task, chosen_device = find_task(task), pick_device(device)
-    find_protocol(chosen_task.protocol)
     with process_state_restored(chosen_device):
-        ensemble = Ensemble(runs, chosen_device, settings, model, recipe)
+        ensemble = Ensemble(runs, chosen_device, settings, model, recipe, chosen_task.scheme)
         was_partial = any(result.task.name == chosen_task.name and result.cases.missing for result in ensemble.results)
         options = RunOptions(chosen_device, data, out, cache, jobs, partial or was_partial)
         return run_evaluation(ensemble, chosen_task, options)

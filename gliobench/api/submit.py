@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gliobench.config.labels import CONVENTIONS
+from gliobench.config.labels import find_scheme
 from gliobench.data.cache import CachedCase, cache_folder, prepare_cases
 from gliobench.data.cohort import data_folder
-from gliobench.errors import InputError, choose
+from gliobench.errors import InputError
 from gliobench.io.archives import Readable
 from gliobench.io.files import ABANDONED_SECONDS, PathLike, remove_abandoned_files
 from gliobench.portal.editions import OFFICIAL_GEOMETRY, Portal, find_portal
@@ -32,27 +32,27 @@ def submit(
     Args:
         sources: Run folders, which predict as an ensemble; or one folder or archive of label maps.
         data: The validation scans. Runs need them. With label maps, each tumour is checked to lie in the brain.
-        pred_labels: The maps' label convention, if their values do not show which it is.
+        pred_labels: The maps' label scheme, if their values do not show which it is.
         partial: Allow missing cases. The portal then averages over the remaining ones.
         assume_aligned: Treat the maps as aligned with the scans, even if their headers disagree.
     """
     portal, paths, out = find_portal(task), run_folders(sources), Path(out)
-    stated = choose("label convention", pred_labels, CONVENTIONS) if pred_labels else None
+    stated = find_scheme(pred_labels) if pred_labels else None
     if out.suffix.lower() != ".zip" or out.is_dir() or any(out.resolve() == path.resolve() for path in paths):
         raise InputError(f"--out is {out}. It must name a .zip file, and not the one that is read.")
 
     if all(RunFolder(path).is_run for path in paths):
         scans = validation_scans(data_folder(data), portal, partial)
         files = _predict(paths, prepare_cases(scans, cache_folder(cache)), portal, cache_folder(cache), device)
-        write_submission(out, files, portal, portal.convention, assume_aligned, partial)
+        write_submission(out, files, portal, portal.scheme, assume_aligned, partial)
         return Submission(out, list(files), portal)
     if len(paths) > 1:
         raise InputError("Give run folders only, or one folder of label maps.")
 
     with official_maps(paths[0], portal, partial) as maps:
         brains = {case.id: case for case in validation_scans(data_folder(data), portal, partial)} if data else None
-        convention = inspect_maps(maps, brains, stated, assume_aligned)
-        write_submission(out, maps, portal, convention, assume_aligned, partial)
+        scheme = inspect_maps(maps, brains, stated, assume_aligned)
+        write_submission(out, maps, portal, scheme, assume_aligned, partial)
     return Submission(out, list(maps), portal)
 
 
@@ -79,6 +79,6 @@ def _predict(
             (prepared, folder / f"{prepared.case.id}-{prepared.summary.sources[:16]}.nii.gz") for prepared in cases
         ]
         write_predictions(
-            ensemble, [(prepared, path) for prepared, path in outputs if not path.exists()], portal.convention
+            ensemble, [(prepared, path) for prepared, path in outputs if not path.exists()], portal.scheme
         )
     return {prepared.case.id: path for prepared, path in outputs}

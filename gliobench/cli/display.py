@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from gliobench.config.labels import REGION_TITLES
+from gliobench.config.labels import KNOWN_REGIONS
 from gliobench.errors import counted
 
 if TYPE_CHECKING:
@@ -76,17 +76,18 @@ def print_run(run: "Run") -> None:
 def print_scores(scores: "Scores") -> None:
     from gliobench.scoring.table import METRIC_TITLES, format_mean, mean_dice
 
-    summary, count = scores.summary, len(scores.cases)
+    summary, count, regions = scores.summary, len(scores.cases), scores.regions
     rows = (
         [
             f"{METRIC_TITLES[metric]} (mm)" if metric.endswith("hd95") else METRIC_TITLES[metric],
-            *(format_mean(column := f"{metric}_{region}", summary[column], count) for region in REGION_TITLES),
+            *(format_mean(column := f"{metric}_{region}", summary[column], count) for region in regions),
         ]
         for metric in scores.metrics
     )
-    print_table(["Mean", *REGION_TITLES.values()], rows, numeric=True)
+    print_table(["Mean", *(KNOWN_REGIONS[region].title for region in regions)], rows, numeric=True)
     overall, penalised = mean_dice(summary), any(mean.penalised for mean in summary.values())
+    print(f"\nLabels {scores.labels}." if scores.labels else "")
     print(
-        f"\nProtocol {scores.protocol}, {counted(count, 'case')}{'' if penalised else ', none penalised'}."
+        f"Protocol {scores.protocol}, {counted(count, 'case')}{'' if penalised else ', none penalised'}."
         + ("" if overall is None else f" Mean Dice {overall:.4f}.")
     )

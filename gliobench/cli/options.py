@@ -32,7 +32,10 @@ Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` uses a
 Edition = Annotated[str, Parameter(help="`brats2019`, `brats2020`, `brats2021` or `brats2023`.")]
 Labels = Annotated[
     str | None,
-    Parameter(help="`brats` (1, 2, 4), `brats2023` (1, 2, 3) or `nnunet` (2, 1, 3), if the files do not show which."),
+    Parameter(
+        help="The label scheme, if the files do not show it: `brats`, `brats2023`, `nnunet`, `brats2024`, `peds`, "
+        "or written out like `enhancing=1,necrosis=2,oedema=3`."
+    ),
 ]
 Jobs = Annotated[int | None, Parameter(help="How many cases to read in parallel. Default: one per core.")]
 Partial = Annotated[bool, Parameter(help="Accept a data set with cases missing; results are marked not comparable.")]

@@ -14,6 +14,7 @@ def predict(
     settings: options.Settings = None,
     model: options.ModelOfWeights = None,
     recipe: options.RecipeOfWeights = None,
+    labels: str | None = None,
     cache: options.Cache = None,
     device: options.Device = "auto",
 ) -> None:
@@ -21,9 +22,18 @@ def predict(
 
     Args:
         out: The folder for the label maps, which are named after their cases.
+        labels: For a file of weights: the label scheme of the task that they were trained on. Default: `brats`.
     """
     changes = options.parse_settings(settings)
     written = gliobench.predict(
-        runs, out=out, data=data, settings=changes, model=model, recipe=recipe, cache=cache, device=device
+        runs,
+        out=out,
+        data=data,
+        settings=changes,
+        model=model,
+        recipe=recipe,
+        labels=labels,
+        cache=cache,
+        device=device,
     )
     print(f"Wrote {counted(len(written), 'label map')} to {out}.")

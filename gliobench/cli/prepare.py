@@ -15,4 +15,4 @@ def prepare(
     """Find, check and cache a task's cases. `run` does this automatically."""
     cohort = gliobench.prepare(task, data=data, cache=cache, jobs=jobs, partial=partial)
     print(f"Cached {counted(len(cohort.cases), 'case')} from {cohort.folder}, in {cohort.cache_bytes / 1e6:,.1f} MB.")
-    print(f"Labels: {cohort.convention}")
+    print(f"Labels: {cohort.scheme}")

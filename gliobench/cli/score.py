@@ -10,7 +10,7 @@ def score(
     truth: Path,
     /,
     *,
-    protocol: options.Edition = "brats2021",
+    protocol: str | None = None,
     pred_labels: options.Labels = None,
     truth_labels: options.Labels = None,
     nsd: float | None = None,
@@ -24,6 +24,8 @@ def score(
     Args:
         predictions: A folder or zip of label maps, or one file.
         truth: The reference maps: a flat folder, a BraTS tree, or one file.
+        protocol: An edition and track from `gliobench list tasks`. Default: `brats2024` for cases named as after
+            treatment, otherwise `brats2021`.
         nsd: Add the normalised surface Dice, at this tolerance in millimetres.
         csv: Write a row per case to this file.
         assume_aligned: Treat the voxels as aligned, even if the headers disagree.

@@ -40,7 +40,7 @@ def submit(
     )
     portal = submission.portal
     cases = f"{len(submission.cases)} of {counted(len(portal.cases), 'case')}"
-    print(f"Wrote and checked {submission.path}: {cases}, as {portal.convention}.")
+    print(f"Wrote and checked {submission.path}: {cases}, as {portal.scheme}.")
     print(f"Upload to  {portal.where}")
     print(f"Status     {portal.status}")
     print("Afterwards, `gliobench import RUN FILE` records the scores that the portal returns.")

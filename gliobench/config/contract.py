@@ -15,8 +15,8 @@ class Contract:
     It declares everything else in its attribute `contract`. A network without that attribute gets these defaults.
 
     Args:
-        head: `regions` for the three nested regions WT, TC, ET; `labels` for a softmax over background,
-            necrosis, oedema, enhancing.
+        head: `regions` for a sigmoid for each of the task's regions, which for adults before treatment are WT, TC
+            and ET; `labels` for a softmax over its tissues: background, necrosis, oedema, enhancing, and any other.
         side_multiple: What the input's depth, height and width must each be a multiple of.
         size: The input size, if the network accepts only one. Inference then always uses a sliding window.
     """

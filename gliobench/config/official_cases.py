@@ -6,11 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from gliobench.config.labels import CONVENTIONS, Convention
-
 _BRATS_2023_ID = re.compile(r"(brats-[a-z]+-\d{5})-\d{3}")
 _BRATS_2017_OR_2018 = re.compile(r"^brats1[78]_")
-_BRATS_UNTIL_2021 = re.compile(r"brats(1[789]|20|2021)_")
 
 
 class OfficialCase(NamedTuple):
@@ -55,10 +52,3 @@ def patient_of(case: str) -> str:
         return official_cases()[name].patient
     visit = _BRATS_2023_ID.fullmatch(name)
     return visit[1] if visit else name
-
-
-def convention_of(case: str) -> Convention | None:
-    """The label convention of the edition whose naming pattern `case` follows, if there is one."""
-    if _BRATS_2023_ID.fullmatch(case.lower()):
-        return CONVENTIONS["brats2023"]
-    return CONVENTIONS["brats"] if _BRATS_UNTIL_2021.match(case.lower()) else None

@@ -4,11 +4,12 @@ import os
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
-from gliobench.config.labels import ConventionName
+from gliobench.config.labels import ADULT, Anatomy, LabelScheme, find_scheme
+from gliobench.config.protocols import find_protocol
 from gliobench.config.schema import Frozen, read_toml
 from gliobench.errors import choose
 
@@ -16,6 +17,7 @@ FOLDS = 5
 
 Edition = Literal["brats2019", "brats2020", "brats2021", "brats2023"]
 TaskName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
+SchemeName = Annotated[str, AfterValidator(lambda text: find_scheme(text).name)]
 
 
 class Task(Frozen):
@@ -24,8 +26,8 @@ class Task(Frozen):
     source: str = Field(default="Point --data at a folder of labelled cases in BraTS format.", exclude=True)
     """Shown when no data is found. It may name a folder, so it is never stored."""
     protocol: str = "brats2021"
-    labels: ConventionName | None = None
-    """The label convention. If omitted, it is inferred from the label files and the case names."""
+    labels: SchemeName | None = None
+    """The label scheme. If neither this nor the protocol states it, it is inferred from the files and their names."""
     edition: Edition | None = None
     """Use this edition's training cases and the shipped folds. Without an edition, all cases found are split 7:1:2."""
     split_seed: int = 0
@@ -37,6 +39,22 @@ class Task(Frozen):
     """If true, leaderboard records hold no case IDs and no per-case scores."""
     recipe: str | None = None
     """The default recipe, where the model's own would not suit."""
+
+    @model_validator(mode="after")
+    def _protocol_scores_the_labels(self) -> Self:
+        protocol = find_protocol(self.protocol)
+        protocol.regions(self.scheme or protocol.labels)
+        return self
+
+    @property
+    def scheme(self) -> LabelScheme | None:
+        """The label scheme, if it is stated."""
+        return find_scheme(self.labels) if self.labels else find_protocol(self.protocol).stated_scheme
+
+    @property
+    def anatomy(self) -> Anatomy:
+        """As far as it is known before the data is read."""
+        return self.scheme.anatomy if self.scheme else ADULT
 
 
 @cache

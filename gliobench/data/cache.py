@@ -81,9 +81,6 @@ class CachedCase:
         with safe_open(self.path, "numpy") as file:
             return np.asarray(file.get_tensor("tumour"))
 
-    def tumour_ml(self) -> float:
-        return int(np.count_nonzero(self.tumour())) / 1000
-
 
 def _one_element_per_voxel(scans: Array) -> Array:
     """View the four modalities of a voxel as one element, which NumPy copies faster than four."""

@@ -1,4 +1,4 @@
-"""A task's cases on this machine: found, checked and cached, with their label convention and their patients."""
+"""A task's cases on this machine: found, checked and cached, with their label scheme and their patients."""
 
 import logging
 import os
@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gliobench.config.labels import CONVENTIONS, Convention
+import numpy as np
+
+from gliobench.config.labels import KNOWN_REGIONS, SCHEMES, LabelScheme, Tissue
 from gliobench.config.official_cases import patient_of
+from gliobench.config.protocols import find_protocol
 from gliobench.config.task import Task
 from gliobench.data.cache import CachedCase, cache_folder, prepare_cases, try_preparing
-from gliobench.data.dataset_json import described_convention, descriptions_of
+from gliobench.data.dataset_json import described_scheme, descriptions_of
 from gliobench.data.discovery import SEG, complete_cases, try_completing
-from gliobench.data.label_maps import settle_truth, shared
+from gliobench.data.label_maps import LabelEvidence, exposure_of
+from gliobench.data.label_schemes import REFERENCE_MAPS, Side, truth_scheme
 from gliobench.data.manifests import Manifest, find_manifest
 from gliobench.data.phantoms import PHANTOM_VERSION, phantom_ids, write_phantoms
 from gliobench.data.problems import CheckResult, Problem, refuse_cases
@@ -22,7 +26,10 @@ from gliobench.data.splits import group_by_patient, leaks
 from gliobench.errors import InputError, abridged, bulleted, counted
 from gliobench.io.files import PathLike, digest
 
-_LABELS_ADVICE = 'Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<convention>"`.'
+_COHORT_MAPS = Side(
+    REFERENCE_MAPS.maps, 'Give a task file in place of the task\'s name, with `name = "..."` and `labels = "<scheme>"`.'
+)
+_CASES_FOR_EXPOSURE = 32
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +40,8 @@ class Cohort:
     cases: dict[str, CachedCase]
     missing: int
     """How many of the task's cases this copy lacks, or holds without a label."""
-    convention: Convention
+    scheme: LabelScheme
+    """That of the reference maps."""
     manifest: Manifest
 
     @cached_property
@@ -54,11 +62,20 @@ class Cohort:
         return group_by_patient(self.patient_identifiers)
 
     def labels_digest(self, cases: list[str]) -> str:
-        """A digest of the tissues of `cases`, which is the same under any label convention."""
-        by_value = {case: self.cases[case].summary.label_digests for case in cases}
-        return digest(
-            {case: [digests.get(value) for value in self.convention.values] for case, digests in by_value.items()}
-        )
+        """A digest of the tissues of `cases`, which is the same under any label scheme."""
+        return digest({case: self._tissue_digests(case) for case in cases})
+
+    def _tissue_digests(self, case: str) -> list[str | None]:
+        by_value, by_tissue = self.cases[case].summary.label_digests, dict.fromkeys(self.scheme.anatomy.tissues, "")
+        for value, tissue in self.scheme.meanings:
+            if tissue != Tissue.BACKGROUND:
+                by_tissue[tissue] += by_value.get(value, "")
+        return [tissue_digest or None for tissue_digest in by_tissue.values()]
+
+    def tumour_ml(self, case: str) -> float:
+        """The volume of the whole tumour in the reference map."""
+        in_tumour = np.isin(self.scheme.tissues, KNOWN_REGIONS["wt"].tissues)
+        return int(np.count_nonzero(in_tumour[self.cases[case].tumour()])) / 1000
 
     @cached_property
     def digest(self) -> str:
@@ -105,14 +122,14 @@ def inspect_cohort(
     prepared, file_problems = try_preparing([case for case in complete if case.label], cache_folder(cache), jobs)
     problems += file_problems
 
-    convention = CONVENTIONS[task.labels or "brats"]
+    scheme = task.scheme or SCHEMES["brats"]
     try:
-        convention = _convention(task, prepared) if prepared else convention
+        scheme = _label_scheme(task, prepared) if prepared else scheme
     except InputError as error:
         problems.append(Problem("unusable", str(error), "labels"))
     labelled = sum(SEG in found.files for found in selection.cases)
     cases = {cached.case.id: cached for cached in prepared}
-    cohort = Cohort(folder, cases, selection.expected - labelled, convention, manifest)
+    cohort = Cohort(folder, cases, selection.expected - labelled, scheme, manifest)
     problems += leaks(cohort.patients, manifest)
     return cohort, problems + ([] if partial else _missing_case_problems(selection))
 
@@ -124,7 +141,7 @@ def some_cases(task: Task, data: PathLike | None, cache: PathLike | None, wanted
     if absent := [case for case in wanted if case not in labelled]:
         raise InputError(f"{folder} lacks the labelled cases {abridged(absent, most=3)}. Give the run's own --data.")
     prepared = prepare_cases(complete_cases(list(labelled.values())), cache_folder(cache))
-    return Cohort(folder, {cached.case.id: cached for cached in prepared}, 0, _convention(task, prepared), manifest)
+    return Cohort(folder, {cached.case.id: cached for cached in prepared}, 0, _label_scheme(task, prepared), manifest)
 
 
 def _locate(task: Task, data: PathLike | None, cache: PathLike | None) -> tuple[Path, Manifest, Selection]:
@@ -139,20 +156,31 @@ def data_folder(given: PathLike | None) -> Path:
 
 
 def _phantom_folder(task: Task, data: PathLike | None, cache: PathLike | None) -> Path:
-    ids = phantom_ids(task.cases)
-    folder = data_folder(data) if data else cache_folder(cache) / f"phantoms-v{PHANTOM_VERSION}-{len(ids)}"
+    ids, scheme = phantom_ids(task.cases), task.scheme or SCHEMES["brats"]
+    name = f"phantoms-v{PHANTOM_VERSION}-{len(ids)}" + ("" if scheme == SCHEMES["brats"] else f"-{scheme.name}")
+    folder = data_folder(data) if data else cache_folder(cache) / name
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        write_phantoms(folder, ids)
+        write_phantoms(folder, ids, scheme)
     return folder
 
 
-def _convention(task: Task, prepared: list[CachedCase]) -> Convention:
+def _label_scheme(task: Task, prepared: list[CachedCase]) -> LabelScheme:
     """A `dataset.json` takes priority, since conversion for nnU-Net keeps case names but changes the labels."""
+    protocol = find_protocol(task.protocol)
+    protocol.check_cases(cached.case.id for cached in prepared)
     descriptions = descriptions_of(cached.case.label for cached in prepared if cached.case.label)
-    described = shared(map(described_convention, descriptions))
-    stated = CONVENTIONS[task.labels] if task.labels and not (descriptions and task.edition) else None
-    values = {cached.case.id: set(cached.summary.label_digests) for cached in prepared}
-    return settle_truth(values, described or stated, _LABELS_ADVICE, trust_names=not descriptions)
+    stated = described_scheme(descriptions) or (None if descriptions and task.edition else task.scheme)
+    every = -(-len(prepared) // _CASES_FOR_EXPOSURE)
+    maps = {
+        cached.case.id: LabelEvidence(
+            set(cached.summary.label_digests), exposure={} if index % every else exposure_of(cached.tumour())
+        )
+        for index, cached in enumerate(prepared)
+    }
+    scheme = truth_scheme(maps, stated, _COHORT_MAPS, protocol.labels, trust_names=not descriptions)
+    if task.scheme and not set(scheme.anatomy.tissues) <= set(task.scheme.anatomy.tissues):
+        raise InputError(f"{descriptions[0]} says that the labels are {scheme}, but {task.name} has {task.scheme}.")
+    return scheme
 
 
 def _missing_case_problems(selection: Selection) -> list[Problem]:

@@ -6,7 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from gliobench.config.labels import CONVENTIONS, MODALITIES, MODALITY_NAMES, Convention
+from gliobench.config.labels import (
+    MODALITIES,
+    MODALITY_NAMES,
+    LabelScheme,
+    Tissue,
+    scheme_of,
+    tissue_called,
+)
 from gliobench.errors import InputError
 from gliobench.io.spreadsheets import squeezed
 
@@ -35,28 +42,45 @@ def described_channels(file: Path) -> tuple[int, ...]:
     return tuple(channels[modality] for modality in MODALITIES)
 
 
-def described_convention(file: Path) -> Convention | None:
-    """The convention that its `labels` describe, by tissue or by nested region; None if they fit none."""
+def described_scheme(files: Iterable[Path]) -> LabelScheme | None:
+    """The label scheme that these files agree on. None if they name no tissue at all."""
+    schemes = {scheme: file for file in files if (scheme := _scheme_in(file))}
+    if len(schemes) > 1:
+        details = "".join(f"\n  {file}: {scheme}" for scheme, file in schemes.items())
+        raise InputError(f"These label maps come from data sets with different labels. Keep them apart.{details}")
+    return next(iter(schemes), None)
+
+
+def _scheme_in(file: Path) -> LabelScheme | None:
+    named = _named_labels(file)
+    pairs, whole, core = list[tuple[int, Tissue]](), set[int](), set[int]()
+    for name, values in named.items():
+        if re.search(r"whole|\bwt\b", name):
+            whole = values
+        elif tissue := tissue_called(name):
+            pairs += [(value, tissue) for value in values]
+        elif re.search(r"core|\btc\b", name):
+            core = values
+    if not (pairs or whole or core):
+        return None
+    # Nested regions name their tissues only by what each adds to the next.
+    known = {0, *(value for value, _ in pairs)}
+    pairs += [(value, Tissue.NECROSIS) for value in core - known]
+    pairs += [(value, Tissue.OEDEMA) for value in whole - core - known if core]
+    meanings = {tissue: value for value, tissue in pairs}
+    if meanings.keys() == {Tissue.OEDEMA, Tissue.ENHANCING}:  # the third then has the number that BraTS leaves for it
+        pairs += [(value, Tissue.NECROSIS) for value in {1, 2} - set(meanings.values())]
+    return scheme_of(pairs, f"{file}, with the labels {', '.join(named)},")
+
+
+def _named_labels(file: Path) -> dict[str, set[int]]:
+    """The Decathlon maps values to names. nnU-Net 2 maps names to a value, or to a region's values."""
     labels = _load(file).get("labels", {})
     try:
-        # The Decathlon maps values to names. nnU-Net 2 maps names to a value, or to a region's values.
-        named = dict((value, key) if key.strip().isdigit() else (key, value) for key, value in labels.items())
-        values = {
-            name.lower(): set(map(int, value if isinstance(value, list) else [value])) for name, value in named.items()
+        pairs = [(value, key) if key.strip().isdigit() else (key, value) for key, value in labels.items()]
+        return {
+            name.lower().replace("_", " "): set(map(int, value if isinstance(value, list) else [value]))
+            for name, value in pairs
         }
     except (ValueError, AttributeError, TypeError, OverflowError):
         raise InputError(f"The labels in {file} must pair names with whole numbers, but are {labels}.") from None
-
-    def values_named(pattern: str) -> set[int]:
-        return set().union(*(numbers for name, numbers in values.items() if re.search(pattern, name.replace("_", " "))))
-
-    oedema = values_named(r"edem|snfh|flair|^ed$") or values_named(r"whole|^wt$") - values_named(r"core|^tc$")
-    enhancing = values_named(r"^(?!.*non).*enhanc|^et$")
-    return next(
-        (
-            convention
-            for convention in CONVENTIONS.values()
-            if ({convention.oedema}, {convention.enhancing}) == (oedema, enhancing)
-        ),
-        None,
-    )

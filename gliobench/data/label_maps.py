@@ -1,23 +1,43 @@
-"""Label maps: checking their values, and working out which label convention they use."""
+"""Reading and writing label maps, and what one map shows about the meaning of its values."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import deflate
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import CONVENTIONS, HIGHEST_LABEL, Convention
-from gliobench.config.official_cases import convention_of
+from gliobench.config.labels import HIGHEST_LABEL, LabelScheme, find_scheme, scheme_of
 from gliobench.data.boxes import Box, bounding_box
-from gliobench.errors import InputError, abridged
+from gliobench.errors import InputError
 from gliobench.io.nifti import Geometry, Volume, encode_volume
 
 _SIGNATURE = "gliobench labels="
+_LINES_PER_SIDE = 16
+_LEAST_FACES = 20
 
-_PREDICTIONS_ADVICE = "Say which they use with --pred-labels."
+
+class Signature(NamedTuple):
+    """What the header of a map that gliobench wrote says."""
+
+    scheme: LabelScheme
+    is_intact: bool | None
+    """Whether the voxels are still those that were written. None for an older file, which has no checksum."""
+
+
+@dataclass(frozen=True)
+class LabelEvidence:
+    values: set[int]
+    """Those other than 0."""
+    signature: Signature | None = None
+    exposure: Mapping[int, float] = field(default_factory=dict)
+    """See `exposure_of`."""
 
 
 def whole_labels(voxels: Array, source: str) -> Array:
-    """`voxels` as uint8. Raises an error unless every value is a label in some convention."""
+    """`voxels` as uint8. Raises an error unless every value can be a label."""
     if not voxels.size:
         return voxels.astype(np.uint8)
     low, high = voxels.min(), voxels.max()
@@ -38,80 +58,51 @@ def tumour_of(voxels: Array, source: str) -> tuple[Box, Array]:
 
 
 def values_in(labels: Array) -> set[int]:
-    return {value for value in range(1, HIGHEST_LABEL + 1) if (labels == value).any()}
+    highest = int(labels.max(initial=0))
+    return {value for value in range(1, highest + 1) if (labels == value).any()}
 
 
-def encode_label_map(tissues: Array, geometry: Geometry, convention: Convention) -> bytes:
-    """`tissues`, on the grid of `geometry`, as a `.nii.gz` whose header names the convention."""
-    values = tissues.astype(np.uint8)
-    for tissue, value in enumerate(convention.values):
-        if value != tissue:
-            values[tissues == tissue] = value
-    return encode_volume(values, geometry, _SIGNATURE + convention.name)
+def exposure_of(labels: Array) -> dict[int, float]:
+    """For each value, the share of its border that faces the background, estimated along some lines through `labels`.
+
+    It tells what lies around what: oedema is mostly above 0.5, and the tissues of the core near 0.
+    """
+    step = max(1, min(labels.shape) // _LINES_PER_SIDE)
+    inner, outer = [], []
+    for axis in range(3):
+        sample = np.moveaxis(labels, axis, -1)[::step, ::step]
+        lines = np.zeros((*sample.shape[:2], sample.shape[2] + 1), np.uint8)  # a 0 between each line and the next
+        lines[..., 1:] = sample
+        flat = np.append(lines, np.uint8(0))
+        borders = np.flatnonzero(flat[1:] != flat[:-1])
+        inner += [flat[borders], flat[borders + 1]]
+        outer += [flat[borders + 1], flat[borders]]
+    values, neighbours = np.concatenate(inner), np.concatenate(outer)
+    faces, exposed = np.bincount(values), np.bincount(values, neighbours == 0)
+    return {
+        value: float(exposed[value] / faces[value]) for value in range(1, len(faces)) if faces[value] >= _LEAST_FACES
+    }
 
 
-def signed_convention(volume: Volume) -> Convention | None:
-    """The convention named in the header, if gliobench wrote this map."""
-    before, _, name = volume.description.partition(_SIGNATURE)
-    return None if before else CONVENTIONS.get(name)
+def encode_label_map(tissues: Array, geometry: Geometry, scheme: LabelScheme) -> bytes:
+    """`tissues`, on the grid of `geometry`, as a `.nii.gz` whose header names the scheme and holds a checksum."""
+    values = tissues.astype(np.uint8, order="C")
+    for tissue in range(1, int(values.max(initial=0)) + 1):
+        if scheme.values[tissue] != tissue:
+            values[tissues == tissue] = scheme.values[tissue]
+    # One value for each tissue is all that was written, and always fits the header's 80 characters.
+    written = scheme_of([(scheme.values[tissue], tissue) for tissue in scheme.anatomy.tissues], scheme.name)
+    return encode_volume(values, geometry, _SIGNATURE + written.name, _checksum(values))
 
 
-def settle_truth(
-    values: Mapping[str, set[int]], stated: Convention | None, fix: str, trust_names: bool = True
-) -> Convention:
-    """The convention of reference maps, given the values in each case. `fix` tells the user how to state it."""
-    convention = stated or convention_from_values(values, "reference maps")
-    if convention is None and trust_names:
-        convention = shared(map(convention_of, values))
-    if convention is None:
-        raise _ambiguous_labels_error("reference maps", fix)
-    check_values(values, convention, "reference maps", fix)
-    return convention
+def signature_of(volume: Volume) -> Signature | None:
+    """Editors and scripts keep a header when they change the voxels, so only the checksum shows that it still holds."""
+    if volume.description.startswith(_SIGNATURE):
+        with suppress(InputError):
+            scheme = find_scheme(volume.description.removeprefix(_SIGNATURE))
+            return Signature(scheme, volume.aux_file == _checksum(volume.voxels) if volume.aux_file else None)
+    return None
 
 
-def settle_predictions(
-    values: Mapping[str, set[int]],
-    signatures: Iterable[Convention | None],
-    stated: Convention | None,
-    otherwise: Convention | None = None,
-) -> Convention:
-    """The convention of predicted maps. Case names are no guide, since nnU-Net keeps them but swaps the labels."""
-    convention = stated or shared(signatures) or convention_from_values(values, "predictions") or otherwise
-    if convention is None:
-        raise _ambiguous_labels_error("predictions", _PREDICTIONS_ADVICE)
-    check_values(values, convention, "predictions", _PREDICTIONS_ADVICE)
-    return convention
-
-
-def shared(conventions: Iterable[Convention | None]) -> Convention | None:
-    """The one convention that all of `conventions` agree on, or None."""
-    distinct = set(conventions)
-    return distinct.pop() if len(distinct) == 1 else None
-
-
-def convention_from_values(values: Mapping[str, set[int]], what: str) -> Convention | None:
-    """`brats` if any map holds a 4. No other value identifies a convention."""
-    threes, fours = ([case for case in values if value in values[case]] for value in (3, 4))
-    if threes and fours:
-        raise InputError(
-            f"The {what} mix two label conventions.\n  A 3 in: {abridged(threes)}\n  A 4 in: {abridged(fours)}\n"
-            "Give enhancing tumour one value throughout."
-        )
-    return CONVENTIONS["brats"] if fours else None
-
-
-def check_values(values: Mapping[str, set[int]], convention: Convention, what: str, fix: str) -> None:
-    invalid_cases = [case for case in values if convention.lacks(values[case])]
-    if invalid_cases:
-        convention_from_values(values, what)
-        seen = set().union(*values.values())
-        fitting = [str(other) for other in CONVENTIONS.values() if not other.lacks(seen)]
-        raise InputError(
-            f"The {what} of {abridged(invalid_cases, most=3)} hold the label {min(convention.lacks(seen))}, "
-            f"which {convention} lacks.\nThey fit {' or '.join(fitting)}. {fix}"
-        )
-
-
-def _ambiguous_labels_error(what: str, fix: str) -> InputError:
-    choices = "".join(f"\n  {convention}" for convention in CONVENTIONS.values())
-    return InputError(f"The {what} hold no label 4, so their values could mean different things. {fix}{choices}")
+def _checksum(voxels: Array) -> str:
+    return f"crc32 {deflate.crc32(np.ascontiguousarray(voxels).data):08x}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import CONVENTIONS, MODALITIES, Tissue
+from gliobench.config.labels import ADULT, MODALITIES, SCHEMES, Anatomy, LabelScheme, Tissue
 from gliobench.io.nifti import Geometry, write_volume
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
@@ -22,6 +22,8 @@ _TUMOUR = {
     Tissue.OEDEMA: (0.8, 0.82, 1.8, 1.8),
     Tissue.NECROSIS: (0.55, 0.55, 2.3, 1.4),
     Tissue.ENHANCING: (0.75, 1.75, 1.6, 1.6),
+    Tissue.CAVITY: (0.2, 0.2, 3.2, 0.8),
+    Tissue.CYST: (0.3, 0.35, 3.0, 2.2),
 }
 _NOISE = 0.07
 
@@ -30,10 +32,11 @@ def phantom_ids(count: int | None) -> list[str]:
     return [f"Toy_{index:03d}" for index in range(count or DEFAULT_CASES)]
 
 
-def phantom(index: int) -> tuple[Array, Array]:
+def phantom(index: int, anatomy: Anatomy = ADULT) -> tuple[Array, Array]:
     """Scans (4, z, y, x) of int16, and their tissues.
 
     Cases 3, 10, 17... have no enhancing tumour, like most low-grade gliomas; 1, 6, 11... have two lesions.
+    If `anatomy` has a cavity or a cyst, all cases but 5, 11, 17... have one.
     """
     rng = np.random.default_rng([PHANTOM_VERSION, index])
     middle = (np.array(SHAPE) - 1) / 2
@@ -58,14 +61,17 @@ def phantom(index: int) -> tuple[Array, Array]:
         tissues[core] = Tissue.NECROSIS
         if index % 7 != 3:
             tissues[core & (distance + 0.07 * _smooth_noise(rng, 3) > 0.4)] = Tissue.ENHANCING
-    for tissue, brightness in _TUMOUR.items():
-        contrast[tissues == tissue] = brightness * rng.uniform(0.93, 1.07, len(MODALITIES))
+        if anatomy != ADULT and index % 6 != 5 and offset > 0:
+            centre = middle + offset * radii * direction - 0.55 * radius * direction  # at the edge of the core
+            tissues[whole & (_ellipsoid_distance(centre, (0.45 * radius,) * 3) < 1)] = anatomy.tissues[-1]
+    for tissue in (tissue for tissue in _TUMOUR if tissue in anatomy.tissues):
+        contrast[tissues == tissue] = _TUMOUR[tissue] * rng.uniform(0.93, 1.07, len(MODALITIES))
 
     scans = [_simulate_scanner(rng, contrast[..., channel]) * brain for channel in range(len(MODALITIES))]
     return np.stack(scans), tissues
 
 
-def _ellipsoid_distance(centre: Array, radii: Array | tuple[int, ...]) -> Array:
+def _ellipsoid_distance(centre: Array, radii: Array | tuple[float, ...]) -> Array:
     """Each voxel's distance from `centre`, scaled to be 1 on the surface of the ellipsoid."""
     axes = np.indices(SHAPE, sparse=True)
     return np.asarray(
@@ -98,7 +104,7 @@ def phantom_geometry() -> Geometry:
     return Geometry.at(SHAPE[::-1], affine)
 
 
-def write_phantoms(folder: Path, ids: list[str]) -> None:
+def write_phantoms(folder: Path, ids: list[str], scheme: LabelScheme = SCHEMES["brats"]) -> None:
     """Fill `folder`, which must be empty or absent, atomically: no reader ever sees a half-written cohort."""
     geometry = phantom_geometry()
     folder = folder.resolve()
@@ -107,8 +113,8 @@ def write_phantoms(folder: Path, ids: list[str]) -> None:
         draft = Path(scratch, "phantoms")
 
         def write(index: int) -> None:
-            scans, tissues = phantom(index)
-            labels = np.array(CONVENTIONS["brats"].values, np.uint8)[tissues]
+            scans, tissues = phantom(index, scheme.anatomy)
+            labels = np.array(scheme.values, np.uint8)[tissues]
             for kind, voxels in (*zip(MODALITIES, scans, strict=True), ("seg", labels)):
                 write_volume(draft / ids[index] / f"{ids[index]}_{kind}.nii.gz", voxels, geometry)
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from gliobench.config.labels import MODALITIES
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 from gliobench.config.recipe import Infer, Recipe
 from gliobench.inference.sliding_window import Forward, volume_inference
 from gliobench.models.building import contract_of, on_meta_device
@@ -24,7 +24,11 @@ class Cost(NamedTuple):
 
 
 def count_cost(
-    model: Model, recipe: Recipe, sides: tuple[int, ...] = COUNTED_SIDES, infer: Infer | None = None
+    model: Model,
+    recipe: Recipe,
+    anatomy: Anatomy = ADULT,
+    sides: tuple[int, ...] = COUNTED_SIDES,
+    infer: Infer | None = None,
 ) -> Cost:
     """The cost of predicting a volume of `sides` under `infer`. The default is one pass, if the network allows it."""
 
@@ -46,4 +50,4 @@ def count_cost(
         params = sum(parameter.numel() for parameter in network.parameters())
         return Cost(params, len(shapes) * counter.get_total_flops() // 2, len(shapes))
 
-    return on_meta_device(model, recipe, measure)
+    return on_meta_device(model, recipe, anatomy, measure)

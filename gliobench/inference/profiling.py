@@ -69,7 +69,7 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
     model, recipe, data = method.model, method.recipe, method.recipe.data
     check_contract(model, recipe, training=False)
     field = Window.spanning(Box((0, 0, 0), CASE_SIDES[recipe.infer.field]), data.stride)
-    standard, case = count_cost(model, recipe), count_cost(model, recipe, field.shape, recipe.infer)
+    standard, case = count_cost(model, recipe), count_cost(model, recipe, sides=field.shape, infer=recipe.infer)
     one_window = recipe.infer.replace(tiled=True, flips=False)
 
     measured, modules = None, []
@@ -90,7 +90,7 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
         patch=data.patch,
         macs_per_patch=standard.macs
         if data.patch == COUNTED_SIDES
-        else count_cost(model, recipe, data.patch, one_window).macs,
+        else count_cost(model, recipe, sides=data.patch, infer=one_window).macs,
         passes_per_case=case.passes,
         macs_per_case=case.macs,
         published=[_with_our_count(model, recipe, figure) for figure in model.tables.get("published", [])],

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import Convention
+from gliobench.config.labels import LabelScheme
 from gliobench.config.recipe import Post, Recipe
 from gliobench.data.boxes import Box, Window
 from gliobench.data.cache import CachedCase
@@ -23,7 +23,7 @@ from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.sliding_window import volume_inference
 from gliobench.io.files import write_atomically
 from gliobench.models.building import contract_of, head_of
-from gliobench.models.heads import HEADS, Head
+from gliobench.models.heads import Head, RegionHead
 from gliobench.runtime import distributed
 from gliobench.runtime.allocator import with_memory_reused
 from gliobench.runtime.device import Hardware, memory_advice
@@ -79,7 +79,7 @@ def segment(members: Iterable[Predictor], case: CachedCase) -> Array:
 
 
 def write_predictions(
-    members: Iterable[Predictor], targets: Sequence[tuple[CachedCase, Path]], convention: Convention
+    members: Iterable[Predictor], targets: Sequence[tuple[CachedCase, Path]], scheme: LabelScheme
 ) -> None:
     """Write each case's label map to its path. Under torchrun, the cases are divided among the ranks.
 
@@ -98,7 +98,7 @@ def write_predictions(
     def write(done: tuple[Sequence[tuple[CachedCase, Path]], list[_Prediction]]) -> None:
         cases, predictions = done
         paths = [path for _, path in cases]
-        encoded = [prediction.encoded(convention) for prediction in predictions]
+        encoded = [prediction.encoded(scheme) for prediction in predictions]
         contents = [content for shard in distributed.all_gather(encoded) for content in shard]
         distributed.on_rank_zero(lambda: list(map(write_atomically, paths, contents)))
 
@@ -122,9 +122,9 @@ class _Prediction(NamedTuple):
         postprocess(tissues, self.post)
         return tissues
 
-    def encoded(self, convention: Convention) -> bytes:
+    def encoded(self, scheme: LabelScheme) -> bytes:
         geometry = self.case.summary.geometry
-        return encode_label_map(to_own_grid(self.tissues(), geometry), geometry, convention)
+        return encode_label_map(to_own_grid(self.tissues(), geometry), geometry, scheme)
 
 
 @torch.no_grad()
@@ -135,8 +135,9 @@ def _predict(members: Iterable[Predictor], scans: Scans) -> _Prediction:
         head, probabilities = head_of(member.network), member.probabilities(scans)
         sums[head] = sums[head].add_(probabilities) if head in sums else probabilities
         recipes.append(member.recipe)
-    if len(sums) > 1:  # members with different heads are averaged as nested regions
-        sums = {HEADS["regions"]: reduce(torch.add, (head.as_regions(total) for head, total in sums.items()))}
+    if len(sums) > 1:  # members with different heads are averaged as regions
+        regions = RegionHead(head.anatomy)
+        sums = {regions: reduce(torch.add, (head.as_regions(total) for head, total in sums.items()))}
     ((head, total),) = sums.items()
     brain_tissues = head.decide(total.div_(len(recipes)), recipes[0].infer.threshold)[0].cpu().numpy()
     return _Prediction(scans.case, brain_tissues, recipes[0].post)

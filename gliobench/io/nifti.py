@@ -129,6 +129,8 @@ class Volume:
     voxels: Array
     geometry: Geometry
     description: str
+    aux_file: str
+    """Two of the header's fields of free text."""
 
     def on_grid(self, grid: Geometry) -> Array | None:
         """The voxels in the axis order of `grid`, or None if the header puts them somewhere else."""
@@ -207,18 +209,19 @@ def _read(file: BinaryIO, path: str, volume_count: int, gzipped: bool) -> list[V
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         voxels = voxels * np.float32(slope) + np.float32(intercept)
-    return [Volume(path, volume, geometry, header["descrip"].item().decode("latin-1")) for volume in voxels]
+    texts = [header[field].item().decode("latin-1") for field in ("descrip", "aux_file")]
+    return [Volume(path, volume, geometry, *texts) for volume in voxels]
 
 
 def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:
     write_atomically(path, encode_volume(voxels, geometry))
 
 
-def encode_volume(voxels: Array, geometry: Geometry, description: str = "") -> bytes:
+def encode_volume(voxels: Array, geometry: Geometry, description: str = "", aux_file: str = "") -> bytes:
     """The contents of a `.nii.gz` file. The same voxels always give the same bytes."""
     header = geometry.header()
     header.set_data_dtype(voxels.dtype)
-    header["descrip"] = description
+    header["descrip"], header["aux_file"] = description, aux_file
     content = io.BytesIO()
     header.write_to(content)
     content.write(np.ascontiguousarray(voxels).data)

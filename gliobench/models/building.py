@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES
-from gliobench.config.recipe import Recipe
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
+from gliobench.config.recipe import Loss, Recipe
 from gliobench.errors import InputError, counted
 from gliobench.models.factories import explain
 from gliobench.models.heads import HEADS, Head
@@ -17,17 +17,19 @@ from gliobench.models.registry import Model
 T = TypeVar("T")
 
 _DECLARE = "network.contract = gliobench.Contract"
+_ANATOMY = "_gliobench_anatomy"  # the attribute by which a network remembers what it was built to segment
 
 
-def build(model: Model, recipe: Recipe) -> nn.Module:
+def build(model: Model, recipe: Recipe, anatomy: Anatomy = ADULT) -> nn.Module:
     try:
-        network = model.factory.call(recipe.model, recipe.data.patch)
+        network = model.factory.call(recipe.model, recipe.data.patch, anatomy)
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"Building {model.name} with {recipe.model} failed.\n{explain(error)}") from error
     if not isinstance(network, nn.Module):
         raise InputError(f"{model.name} returned {type(network).__name__}. It must return a torch.nn.Module.")
+    vars(network)[_ANATOMY] = anatomy
     return network
 
 
@@ -39,7 +41,7 @@ def contract_of(network: nn.Module) -> Contract:
 
 
 def head_of(network: nn.Module) -> Head:
-    return HEADS[contract_of(network).head]
+    return HEADS[contract_of(network).head](getattr(network, _ANATOMY, ADULT))
 
 
 def parts_of(network: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -51,12 +53,12 @@ def parts_of(network: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Mod
             yield prefix + name, child
 
 
-def on_meta_device(model: Model, recipe: Recipe, action: Callable[[nn.Module, torch.device], T]) -> T:
+def on_meta_device(model: Model, recipe: Recipe, anatomy: Anatomy, action: Callable[[nn.Module, torch.device], T]) -> T:
     """Call `action` on a new network on the meta device, which computes nothing, or on the CPU if it needs values."""
 
     def attempt(device: torch.device) -> T:
         with device:
-            network = build(model, recipe)
+            network = build(model, recipe, anatomy)
         return action(network.to(device), device)
 
     try:
@@ -67,7 +69,7 @@ def on_meta_device(model: Model, recipe: Recipe, action: Callable[[nn.Module, to
     return attempt(torch.device("cpu"))
 
 
-def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
+def check_contract(model: Model, recipe: Recipe, anatomy: Anatomy = ADULT, training: bool = True) -> None:
     """Raise an error that explains the problem, if the network would not work under `recipe`."""
 
     def check(network: nn.Module, device: torch.device) -> None:
@@ -84,9 +86,9 @@ def check_contract(model: Model, recipe: Recipe, training: bool = True) -> None:
             advice = f"Declare the input sizes that it accepts with {_DECLARE}(side_multiple=...) or (size=...)."
             _check_forward(model, network.eval(), (1, *sides), device, advice)
         if training:
-            _check_loss(recipe, contract)
+            _check_loss(recipe.loss, contract, anatomy)
 
-    on_meta_device(model, recipe, check)
+    on_meta_device(model, recipe, anatomy, check)
 
 
 def _check_forward(model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str) -> None:
@@ -99,7 +101,7 @@ def _check_forward(model: Model, network: nn.Module, shape: tuple[int, ...], dev
 
 def _forward_problem(network: nn.Module, scans: Tensor) -> str | None:
     head = contract_of(network).head
-    expected = (len(scans), len(HEADS[head].channels), *scans.shape[2:])
+    expected = (len(scans), len(head_of(network).channels), *scans.shape[2:])
     try:
         logits = network(scans)
     except Exception as error:
@@ -107,22 +109,31 @@ def _forward_problem(network: nn.Module, scans: Tensor) -> str | None:
     if not isinstance(logits, Tensor):
         return f"returns a {type(logits).__name__}. It must return one tensor of logits."
     if logits.shape != expected:
-        hint = (
-            f' For four disjoint labels, write {_DECLARE}("labels").'
-            if logits.shape[1:2] == (4,) != expected[1:2]
-            else ""
-        )
+        hint = _channels_hint(logits.shape[1], head_of(network)) if logits.shape[2:] == expected[2:] else ""
         return f"returns shape {tuple(logits.shape)}, where the head '{head}' needs {expected}.{hint}"
     if logits.grad_fn is not None and logits.grad_fn.name().startswith(("Sigmoid", "Softmax")):
         return "returns probabilities. It must return logits: remove the last sigmoid or softmax."
     return None
 
 
-def _check_loss(recipe: Recipe, contract: Contract) -> None:
-    loss, channels = recipe.loss, len(HEADS[contract.head].channels)
+def _channels_hint(channels: int, head: Head) -> str:
+    anatomy = head.anatomy
+    if channels == len(anatomy.tissues):
+        return f' For a softmax over the tissues, write {_DECLARE}("labels").'
+    return (
+        f"\nThis task's regions are {', '.join(anatomy.regions)}. A factory with a parameter `anatomy` is told them: "
+        "use len(anatomy.regions) channels, or len(anatomy.tissues) for the head 'labels'."
+    )
+
+
+def _check_loss(loss: Loss, contract: Contract, anatomy: Anatomy) -> None:
     if loss.nested and contract.head != "labels":
         raise InputError("loss.nested is for a network with the head 'labels'; this one's regions are nested already.")
-    if loss.weights and len(loss.weights) != channels:
+    # The count for three regions is accepted on every task, so that one recipe serves them all.
+    channels, adult_channels = (
+        1 + len(kind.regions) if loss.nested else len(HEADS[contract.head](kind).channels) for kind in (anatomy, ADULT)
+    )
+    if len(loss.weights) not in (0, channels, adult_channels):
         raise InputError(
             f"loss.weights has {counted(len(loss.weights), 'value')}, "
             f"but the head '{contract.head}' has {channels} channels.\n"

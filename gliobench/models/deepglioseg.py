@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gliobench.config.contract import Contract, HeadName
-from gliobench.config.labels import MODALITIES
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 from gliobench.models.attention import PositionEmbedding, TransformerBlock, as_map, as_tokens, resized
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import ConvBN, Residual
@@ -143,6 +143,7 @@ class DeepGlioSeg(nn.Module):
         bottleneck_pairs: Annotated[int, Field(ge=0, le=16)] = 4,
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2,
         head: HeadName = "labels",
+        anatomy: Anatomy = ADULT,
     ) -> None:
         super().__init__()
         self.contract = Contract(head, side_multiple=TOKEN_STRIDES[0])
@@ -166,7 +167,7 @@ class DeepGlioSeg(nn.Module):
             self.bottleneck.append(pair).append(nn.ReLU(inplace=True))
         self.ups = nn.ModuleList(Up(c) for c, _ in rising)
         self.decoders = nn.ModuleList(ctpc(c, stride, decoder) for c, stride in rising)
-        self.head = nn.Conv3d(width, len(HEADS[head].channels), 1)
+        self.head = nn.Conv3d(width, len(HEADS[head](anatomy).channels), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []

@@ -13,11 +13,12 @@ from typing import Any
 
 from pydantic import create_model
 
+from gliobench.config.labels import Anatomy
 from gliobench.config.schema import Frozen, Table
 from gliobench.errors import InputError
 
-PATCH = "patch"
-"""A factory with a parameter of this name is given the recipe's `data.patch`. It cannot be set as a model option."""
+SUPPLIED = ("patch", "anatomy")
+"""A factory with such a parameter is given the recipe's `data.patch`, or the task's `Anatomy`. They are no options."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,11 @@ class Factory:
         """`given`, checked against the signature and completed with its defaults, as JSON would hold them."""
         return self._parse(given).model_dump(mode="json")
 
-    def call(self, options: Mapping[str, Any], patch: tuple[int, ...]) -> object:
+    def call(self, options: Mapping[str, Any], patch: tuple[int, ...], anatomy: Anatomy) -> object:
         factory = self.load()
-        wants_patch = PATCH in inspect.signature(factory).parameters
-        return factory(**dict(self._parse(options)), **({PATCH: patch} if wants_patch else {}))
+        wanted = inspect.signature(factory).parameters
+        supplied = {name: value for name, value in zip(SUPPLIED, (patch, anatomy), strict=True) if name in wanted}
+        return factory(**dict(self._parse(options)), **supplied)
 
     def _parse(self, given: Mapping[str, Any]) -> Frozen:
         fields: Table = {
@@ -86,7 +88,7 @@ class Factory:
                 ... if parameter.default is parameter.empty else parameter.default,
             )
             for name, parameter in inspect.signature(self.load()).parameters.items()
-            if name != PATCH
+            if name not in SUPPLIED
             and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
             and _has_json_default(parameter)
         }

@@ -1,20 +1,26 @@
-"""The two kinds of output: three nested regions, or four disjoint tissues."""
+"""The two kinds of output: a task's regions, which overlap, or its tissues, which do not."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from gliobench.config.contract import HeadName
-from gliobench.config.labels import REGIONS, Tissue
+from gliobench.config.labels import Anatomy, Tissue
 
 
+@dataclass(frozen=True)
 class Head(ABC):
     """What a network's channels mean. Maps are (B, channels, D, H, W), tissues (B, D, H, W) of uint8."""
 
-    channels: tuple[tuple[Tissue, ...], ...]
-    """The tissues that each channel stands for."""
+    anatomy: Anatomy
+
+    @property
+    @abstractmethod
+    def channels(self) -> list[tuple[Tissue, ...]]:
+        """The tissues that each channel stands for."""
 
     def targets(self, tissues: Tensor) -> Tensor:
         """1 where a voxel belongs to the channel's tissues, else 0."""
@@ -29,7 +35,7 @@ class Head(ABC):
 
     @abstractmethod
     def as_regions(self, probabilities: Tensor) -> Tensor:
-        """The probabilities of the nested regions, in the order of `REGIONS`."""
+        """The probabilities of the anatomy's regions, in their order."""
 
     @abstractmethod
     def decide(self, probabilities: Tensor, threshold: float) -> Tensor:
@@ -37,7 +43,9 @@ class Head(ABC):
 
 
 class RegionHead(Head):
-    channels = tuple(REGIONS.values())
+    @property
+    def channels(self) -> list[tuple[Tissue, ...]]:
+        return [self.anatomy.tissues_of(region) for region in self.anatomy.regions]
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
@@ -49,16 +57,18 @@ class RegionHead(Head):
         return probabilities
 
     def decide(self, probabilities: Tensor, threshold: float) -> Tensor:
-        inside = dict(zip(REGIONS, (probabilities > threshold).unbind(1), strict=True))
+        inside = dict(zip(self.anatomy.regions, (probabilities > threshold).unbind(1), strict=True))
         tissues = torch.zeros_like(inside["wt"], dtype=torch.uint8)
         # Inner regions paint over outer ones, so the result is nested even where the network is not.
-        for region, tissue in (("wt", Tissue.OEDEMA), ("tc", Tissue.NECROSIS), ("et", Tissue.ENHANCING)):
+        for region, tissue in self.anatomy.painting:
             tissues.masked_fill_(inside[region], tissue)
         return tissues
 
 
 class LabelHead(Head):
-    channels = tuple((tissue,) for tissue in Tissue)
+    @property
+    def channels(self) -> list[tuple[Tissue, ...]]:
+        return [(tissue,) for tissue in self.anatomy.tissues]
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
@@ -67,12 +77,16 @@ class LabelHead(Head):
         return F.cross_entropy(logits, targets)
 
     def as_regions(self, probabilities: Tensor) -> Tensor:
-        by_tissue = probabilities.unbind(1)
-        regions = [sum((by_tissue[tissue] for tissue in rest), by_tissue[first]) for first, *rest in REGIONS.values()]
+        by_tissue = dict(zip(self.anatomy.tissues, probabilities.unbind(1), strict=True))
+        regions = [
+            sum((by_tissue[tissue] for tissue in rest), by_tissue[first])
+            for first, *rest in RegionHead(self.anatomy).channels
+        ]
         return torch.stack(regions, dim=1)
 
     def decide(self, probabilities: Tensor, threshold: float) -> Tensor:
-        return probabilities.argmax(1).to(torch.uint8)
+        tissues = torch.tensor(self.anatomy.tissues, dtype=torch.uint8, device=probabilities.device)
+        return tissues[probabilities.argmax(1)]
 
 
-HEADS: dict[HeadName, Head] = {"regions": RegionHead(), "labels": LabelHead()}
+HEADS: dict[HeadName, type[Head]] = {"regions": RegionHead, "labels": LabelHead}

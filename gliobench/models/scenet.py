@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gliobench.config.contract import Contract
-from gliobench.config.labels import MODALITIES, REGIONS
+from gliobench.config.labels import ADULT, MODALITIES, Anatomy
 from gliobench.models.layers import EVONORM_GROUPS, ChannelNorm, ConvBN, EvoNorm, interleave
 
 Norm = Callable[[int], nn.Module]
@@ -143,6 +143,7 @@ class SCENet(nn.Module):
         scer_branch: Literal["stack", "shufflenet"] = "stack",
         bottleneck_csam: bool = False,
         preset: Literal["paper", "table4"] = "paper",
+        anatomy: Anatomy = ADULT,
     ) -> None:
         super().__init__()
         self.contract = Contract("regions", side_multiple=2 ** (levels - 1))
@@ -170,7 +171,7 @@ class SCENet(nn.Module):
         bottleneck += [ASPP(deepest, norm)] if aspp else []
         self.bottleneck = nn.Sequential(*(Gated(part, deepest) if bottleneck_csam else part for part in bottleneck))
         self.decoders = nn.ModuleList(Decoder(c, preset == "paper", csam, norm) for c in reversed(widths))
-        self.head = nn.Conv3d(width, len(REGIONS), 1)
+        self.head = nn.Conv3d(width, len(anatomy.regions), 1)
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []

@@ -47,10 +47,11 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
     """Prepare the data, then time a few steps and one prediction of the first fold. No run folder is written."""
     stages = Stages(options)
     cohort = stages.prepare(experiment.task)
+    experiment = experiment.fitted_to(cohort)
     runs = plan_training_runs(experiment, cohort, fold, options)
     plan, cases, learner = runs[0].plan, runs[0].cases("train"), stages.learner(runs[0], experiment)
     recipe, hardware = learner.recipe, learner.hardware
-    sampler = Sampler(cases, cohort.convention, recipe, plan.seed, hardware)
+    sampler = Sampler(cases, cohort.scheme, recipe, plan.seed, hardware)
     timings: list[float] = []
     for step in with_memory_reused(range(MAX_TIMED_STEPS)):
         batch, started = sampler.batch(step), time.perf_counter()

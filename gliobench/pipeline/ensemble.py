@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from gliobench.config.labels import SCHEMES, LabelScheme, find_scheme
 from gliobench.config.recipe import AFTER_TRAINING, Recipe
 from gliobench.config.schema import flatten, nest
 from gliobench.errors import InputError
@@ -29,6 +30,8 @@ class Member:
     method: Method
     weights: Path
     weights_digest: str
+    scheme: LabelScheme
+    """That of the task that it was trained on."""
     result: Result | None
     """None for weights trained elsewhere."""
 
@@ -44,7 +47,7 @@ class Member:
         return {case: membership.marks for case, membership in cases.items() if membership.part != "test"}
 
     def load(self, device: torch.device) -> Predictor:
-        network, hardware = build(self.method.model, self.method.recipe), self.hardware(device)
+        network, hardware = build(self.method.model, self.method.recipe, self.scheme.anatomy), self.hardware(device)
         load_weights(network, self.weights)
         return Predictor(hardware.place(network), self.method.recipe, hardware)
 
@@ -59,8 +62,9 @@ class Ensemble:
         settings: Mapping[str, Any] | None = None,
         model: str | None = None,
         recipe: PathLike | None = None,
+        scheme: LabelScheme | None = None,
     ) -> None:
-        """`sources` are run folders, or files of weights for `model` under `recipe`."""
+        """`sources` are run folders, or files of weights for `model` under `recipe`, on a task with `scheme`."""
         paths = run_folders(sources)
         if not paths:
             raise InputError("Name at least one run folder.")
@@ -68,9 +72,16 @@ class Ensemble:
             raise InputError("--model and --recipe describe a file of weights. A run folder already records both.")
         self.device = device
         self.members = [
-            _from_file(path, model, recipe, settings) if path.is_file() else _from_run(path, settings or {})
+            _from_file(path, model, recipe, settings, scheme or SCHEMES["brats"])
+            if path.is_file()
+            else _from_run(path, settings or {})
             for path in paths
         ]
+        if others := [member for member in self.members if member.scheme.anatomy != self.scheme.anatomy]:
+            raise InputError(
+                "The members of an ensemble must segment the same tissues, but one was trained on the labels "
+                f"{self.scheme}, and another on {others[0].scheme}."
+            )
         self._resident: dict[int, Predictor] = {}
         for _ in self:  # load every member now, so that mismatched weights fail before any scan is read
             pass
@@ -83,6 +94,11 @@ class Ensemble:
             if total_bytes <= RESIDENT_BYTES or not index:
                 self._resident[index] = predictor
             yield predictor
+
+    @property
+    def scheme(self) -> LabelScheme:
+        """The first member's, in which predictions are written unless a task or portal needs another."""
+        return self.members[0].scheme
 
     @property
     def results(self) -> list[Result]:
@@ -121,12 +137,14 @@ def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
     recipe = Recipe.parse(nest(flatten(result.recipe.model_dump()) | flatten(settings)), "recipe")
     changes = result.recipe_changes | differences(result.recipe, recipe)
     method = Method(model, recipe, result.recipe_name, changes, result.recipe)
-    return Member(method, folder.weights, result.weights_digest, result)
+    return Member(method, folder.weights, result.weights_digest, find_scheme(result.labels), result)
 
 
-def _from_file(path: Path, name: str | None, source: PathLike | None, settings: Mapping[str, Any] | None) -> Member:
+def _from_file(
+    path: Path, name: str | None, source: PathLike | None, settings: Mapping[str, Any] | None, scheme: LabelScheme
+) -> Member:
     if name is None:
         raise InputError(f"{path} is a file, not a run folder. If it holds weights, name their model with --model.")
     method = find_model(name).with_recipe(source, settings)
-    check_contract(method.model, method.recipe, training=False)
-    return Member(method, path, file_digest(path), None)
+    check_contract(method.model, method.recipe, scheme.anatomy, training=False)
+    return Member(method, path, file_digest(path), scheme, None)

@@ -1,7 +1,7 @@
 """What a run is asked to do: a method, a task and a seed, checked to work together before any data is read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -9,14 +9,15 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from gliobench.config.labels import Anatomy
 from gliobench.config.task import Task, find_task
+from gliobench.data.cohort import Cohort
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike, file_digest
 from gliobench.models import pretrained
 from gliobench.models.building import build, check_contract
 from gliobench.models.registry import Method, find_model
 from gliobench.runtime.process_state import seed_torch
-from gliobench.scoring.protocols import find_protocol
 
 MAX_SEED = 2**32 - 1
 
@@ -26,6 +27,7 @@ class Experiment:
     method: Method
     task: Task
     seed: int
+    anatomy: Anatomy
     pretrained_weights: Path | None = None
 
     @classmethod
@@ -34,25 +36,31 @@ class Experiment:
     ) -> Self:
         chosen_model, chosen_task = find_model(model), find_task(task)
         method = chosen_model.with_recipe(recipe, settings, default=chosen_task.recipe)
-        find_protocol(chosen_task.protocol)
         if not 0 <= seed <= MAX_SEED:
             raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {seed}.")
-        check_contract(chosen_model, method.recipe)
+        check_contract(chosen_model, method.recipe, chosen_task.anatomy)
         source = method.recipe.train.pretrained
         if not source:
-            return cls(method, chosen_task, seed)
+            return cls(method, chosen_task, seed, chosen_task.anatomy)
         weights = pretrained.fetch(source)
         if pretrained.is_local(source):  # a record holds the file's name and digest, never its path
             without_path = {**(settings or {}), "train.pretrained": weights.name}
             method = chosen_model.with_recipe(recipe, without_path, chosen_task.recipe)
-        experiment = cls(method, chosen_task, seed, weights)
+        experiment = cls(method, chosen_task, seed, chosen_task.anatomy, weights)
         experiment.network()  # fails now if the weights do not fit
         return experiment
+
+    def fitted_to(self, cohort: Cohort) -> Self:
+        """A task that does not state its labels learns only from its data whether there is a cavity or a cyst."""
+        anatomy = (self.task.scheme or cohort.scheme).anatomy
+        if anatomy != self.anatomy:
+            check_contract(self.method.model, self.method.recipe, anatomy)
+        return replace(self, anatomy=anatomy)
 
     def network(self) -> nn.Module:
         """The network as it is before its first step."""
         seed_torch(self.seed, torch.device("cpu"))
-        network = build(self.method.model, self.method.recipe)
+        network = build(self.method.model, self.method.recipe, self.anatomy)
         if self.pretrained_weights:
             pretrained.start_from(network, self.pretrained_weights)
         return network

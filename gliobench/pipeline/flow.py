@@ -23,6 +23,7 @@ def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> R
     """Take one fold, or all of them, through every stage. Each stage carries on from what an earlier attempt saved."""
     stages, finished = Stages(options), []
     cohort = stages.prepare(experiment.task)
+    experiment = experiment.fitted_to(cohort)
     runs = plan_training_runs(experiment, cohort, fold, options)
     cross_validation = open_cross_validation(runs, options) if fold == "all" else None
     for run in runs:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Literal
 
+from gliobench.config.protocols import find_protocol
 from gliobench.config.recipe import Recipe
 from gliobench.config.task import FOLDS, Task
 from gliobench.data.cohort import Cohort
@@ -16,7 +17,6 @@ from gliobench.pipeline.comparability import UNKNOWN_OVERLAP, evaluation_caveats
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
 from gliobench.results.record import PartSizes, Plan
-from gliobench.scoring.protocols import find_protocol
 
 Fold = int | Literal["all"] | None
 """None is the first fold that the data has."""
@@ -126,7 +126,7 @@ def make_plan(
         fold=split.fold,
         seed=seed,
         protocol=find_protocol(task.protocol).name,
-        labels=task.labels or cohort.convention.name,
+        labels=(task.scheme or cohort.scheme).name,
         cases=PartSizes(**{part: len(split.cases(part)) for part in PARTS}, missing=cohort.missing),
         split_digest=digest(split.parts),
         data_digest=cohort.digest,

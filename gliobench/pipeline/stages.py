@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
-from gliobench.config.labels import CONVENTIONS
+from gliobench.config.labels import find_scheme
+from gliobench.config.protocols import find_protocol
 from gliobench.config.recipe import Precision
 from gliobench.config.task import Task
 from gliobench.data.cohort import Cohort, load_cohort
@@ -31,7 +32,6 @@ from gliobench.runtime import distributed
 from gliobench.runtime.device import Hardware
 from gliobench.scoring.metrics import Rules
 from gliobench.scoring.pairs import score_pairs, scores_of
-from gliobench.scoring.protocols import find_protocol
 from gliobench.scoring.table import Scores
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
@@ -63,21 +63,23 @@ class Stages:
         """Find, check and cache the task's cases."""
         options = self.options
         with self._timing("prepare"):
-            return distributed.rank_zero_first(
+            cohort = distributed.rank_zero_first(
                 lambda: load_cohort(task, options.data, options.cache, options.jobs, options.partial)
             )
+        log.info(f"Labels {cohort.scheme}, protocol {task.protocol}")
+        return cohort
 
     def train(self, run: PlannedRun, experiment: Experiment) -> TrainedNetworks:
-        recipe, folder, convention = run.plan.recipe, run.folder, run.cohort.convention
-        learner, cost = self.learner(run, experiment), count_cost(experiment.method.model, recipe)
+        recipe, folder, scheme = run.plan.recipe, run.folder, run.cohort.scheme
+        learner, cost = self.learner(run, experiment), count_cost(experiment.method.model, recipe, experiment.anatomy)
         hardware = learner.hardware
         log.info(f"{hardware.describe()}, {hardware.precision}{', compiled' if learner.is_compiled else ''}")
         _write_split(run)
         _drop_stale_predictions(run)
 
         predictor, val_cases = Predictor(learner.network, recipe, hardware), run.cases("val")
-        sampler = Sampler(run.cases("train"), convention, recipe, run.plan.seed, hardware)
-        validate = partial(validation_dice, predictor, val_cases, convention) if val_cases else None
+        sampler = Sampler(run.cases("train"), scheme, recipe, run.plan.seed, hardware)
+        validate = partial(validation_dice, predictor, val_cases, scheme) if val_cases else None
         logbook = Logbook(folder.log_file, folder.tensorboard if self.options.tensorboard else None)
         progress = Trainer(learner, sampler, validate, folder.checkpoint, logbook).train()
         self._seconds["train"] = progress.seconds
@@ -104,7 +106,7 @@ class Stages:
         members, results = ensemble.members, ensemble.results
         if results:
             self._seconds["train"] = sum(result.seconds["train"] for result in results)
-        costs = [count_cost(member.method.model, member.method.recipe) for member in members]
+        costs = [count_cost(member.method.model, member.method.recipe, member.scheme.anatomy) for member in members]
         return TrainedNetworks(
             predictors=ensemble,
             hardware=members[0].hardware(ensemble.device),
@@ -120,7 +122,7 @@ class Stages:
         missing = distributed.on_rank_zero(lambda: [case for case, path in paths.items() if not path.exists()])
         with self._timing("predict"):
             targets = [(run.cohort.cases[case], paths[case]) for case in missing]
-            write_predictions(trained.predictors, targets, CONVENTIONS[run.plan.labels])
+            write_predictions(trained.predictors, targets, find_scheme(run.plan.labels))
         return paths
 
     @distributed.rank_zero_only
@@ -165,8 +167,8 @@ class Stages:
 def score_predictions(plan: Plan, paths: dict[str, Path], cohort: Cohort, jobs: int | None) -> Scores:
     protocol = find_protocol(plan.protocol)
     pairs = {case: (path, label) for case, path in paths.items() if (label := cohort.cases[case].case.label)}
-    conventions = (CONVENTIONS[plan.labels], cohort.convention)
-    return scores_of(score_pairs(pairs, conventions, Rules(protocol), jobs), protocol)
+    schemes = (find_scheme(plan.labels), cohort.scheme)
+    return scores_of(score_pairs(pairs, schemes, Rules(protocol, protocol.regions(schemes[0])), jobs), protocol)
 
 
 @distributed.rank_zero_only
@@ -178,7 +180,7 @@ def _write_split(run: PlannedRun) -> None:
             patient=cohort.patients[case],
             marks=cohort.patient_identifiers[case],
             group=cohort.manifest.groups.get(case, ""),
-            tumour_ml=cohort.cases[case].tumour_ml() if part == "test" else None,
+            tumour_ml=cohort.tumour_ml(case) if part == "test" else None,
         )
         for case, part in run.split.parts.items()
     }

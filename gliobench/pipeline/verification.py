@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 
-from gliobench.config.labels import CONVENTIONS
+from gliobench.config.labels import find_scheme
 from gliobench.config.schema import flatten
 from gliobench.data.cohort import Cohort, load_cohort
 from gliobench.data.resampling import to_own_grid
@@ -157,7 +157,7 @@ class _Verifier:
         current = describe_environment(hardware.describe()), hardware.precision
         recorded = self.result.environment, self.result.recipe.train.precision
         is_exact = ensemble.device.type == "cpu" and current == recorded
-        values = np.array(CONVENTIONS[self.result.labels].values, np.uint8)
+        values = np.array(find_scheme(self.result.labels).values, np.uint8)
         problems, changed = [], 0
         for case, path in track(paths.items(), "Predicting", len(paths)):
             stored, prepared = read_volume(path).voxels, cohort.cases[case]

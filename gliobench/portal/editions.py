@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gliobench.config.labels import CONVENTIONS, Convention
+from gliobench.config.labels import SCHEMES, LabelScheme
 from gliobench.config.official_cases import official_cases
 from gliobench.errors import choose
 from gliobench.io.nifti import Geometry
@@ -18,7 +18,7 @@ OFFICIAL_GEOMETRY = Geometry.at(
 @dataclass(frozen=True)
 class Portal:
     edition: str
-    convention: Convention
+    scheme: LabelScheme
     id_length: int | None
     """How many of a name's last characters the portal takes as the case; None for the whole name."""
     where: str
@@ -42,11 +42,11 @@ _IPP_STATUS = "unreliable; last reported working on 1 August 2024"
 PORTALS = {
     portal.edition: portal
     for portal in (
-        Portal("brats2019", CONVENTIONS["brats"], None, _IPP, _IPP_STATUS),
-        Portal("brats2020", CONVENTIONS["brats"], None, _IPP, _IPP_STATUS),
+        Portal("brats2019", SCHEMES["brats"], None, _IPP, _IPP_STATUS),
+        Portal("brats2020", SCHEMES["brats"], None, _IPP, _IPP_STATUS),
         Portal(
             "brats2021",
-            CONVENTIONS["brats"],
+            SCHEMES["brats"],
             len("00001"),
             "Synapse, https://www.synapse.org/Synapse:syn25829067",
             "archived as of August 2025, so its queue is probably closed. BraTS 2023 has the same scans: "
@@ -54,7 +54,7 @@ PORTALS = {
         ),
         Portal(
             "brats2023",
-            CONVENTIONS["brats2023"],
+            SCHEMES["brats2023"],
             len("00001-000"),
             "Synapse, https://www.synapse.org/Synapse:syn51156910, queue 9615339",
             "not known to be open; a user had the 219 cases scored on the 2025 platform in August 2025",

@@ -10,16 +10,18 @@ from typing import TypeVar
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import Convention
+from gliobench.config.labels import LabelScheme
 from gliobench.data.boxes import Box
 from gliobench.data.discovery import Case, complete_cases, find_scanned, label_maps_in
 from gliobench.data.label_maps import (
+    LabelEvidence,
+    Signature,
     encode_label_map,
-    settle_predictions,
-    signed_convention,
+    signature_of,
     tumour_of,
     values_in,
 )
+from gliobench.data.label_schemes import prediction_scheme
 from gliobench.errors import InputError, abridged, bulleted, counted
 from gliobench.io.archives import Readable
 from gliobench.io.files import atomic_write
@@ -49,7 +51,7 @@ class _CroppedMap:
 
     box: Box
     labels: Array
-    signature: Convention | None
+    signature: Signature | None
 
 
 def _in_official_order(
@@ -93,22 +95,22 @@ def official_maps(source: Path, portal: Portal, partial: bool) -> Iterator[dict[
 def _read_cropped(file: Readable, assume_aligned: bool) -> _CroppedMap:
     volume = read_volume(file)
     voxels = aligned(volume, OFFICIAL_GEOMETRY, "the official scans", assume_aligned)
-    return _CroppedMap(*tumour_of(voxels, volume.source), signed_convention(volume))
+    return _CroppedMap(*tumour_of(voxels, volume.source), signature_of(volume))
 
 
 def inspect_maps(
-    files: Mapping[str, Readable], scans: Mapping[str, Case] | None, stated: Convention | None, assume_aligned: bool
-) -> Convention:
-    """Check every map before any is written, and decide which label convention they use."""
+    files: Mapping[str, Readable], scans: Mapping[str, Case] | None, stated: LabelScheme | None, assume_aligned: bool
+) -> LabelScheme:
+    """Check every map before any is written, and decide which label scheme they use."""
 
-    def inspect(case: str) -> tuple[set[int], Convention | None] | str:
+    def inspect(case: str) -> LabelEvidence | str:
         try:
             cropped = _read_cropped(files[case], assume_aligned)
             if scans is not None:
                 _check_in_brain(case, cropped, scans, assume_aligned)
         except InputError as error:
             return str(error)
-        return values_in(cropped.labels), cropped.signature
+        return LabelEvidence(values_in(cropped.labels), cropped.signature)
 
     outcomes = dict(zip(files, track(map_ahead(inspect, files), "Reading", len(files)), strict=True))
     if problems := [outcome for outcome in outcomes.values() if isinstance(outcome, str)]:
@@ -116,9 +118,7 @@ def inspect_maps(
             f"Cannot use {len(problems)} of {counted(len(files), 'map')}:{bulleted(problems, most=3)}".rstrip()
         )
     usable = {case: outcome for case, outcome in outcomes.items() if not isinstance(outcome, str)}
-    return settle_predictions(
-        {case: values for case, (values, _) in usable.items()}, [signature for _, signature in usable.values()], stated
-    )
+    return prediction_scheme(usable, stated)
 
 
 def _check_in_brain(case: str, cropped: _CroppedMap, scans: Mapping[str, Case], assume_aligned: bool) -> None:
@@ -138,15 +138,15 @@ def write_submission(
     out: Path,
     files: Mapping[str, Readable],
     portal: Portal,
-    convention: Convention,
+    scheme: LabelScheme,
     assume_aligned: bool,
     partial: bool,
 ) -> None:
     def encode(file: Readable) -> bytes:
         cropped = _read_cropped(file, assume_aligned)
         tissues = np.zeros(OFFICIAL_GEOMETRY.shape[::-1], np.uint8)
-        tissues[cropped.box.slices] = np.array(convention.tissues, np.uint8)[cropped.labels]
-        return encode_label_map(tissues, OFFICIAL_GEOMETRY, portal.convention)
+        tissues[cropped.box.slices] = np.array(scheme.tissues, np.uint8)[cropped.labels]
+        return encode_label_map(tissues, OFFICIAL_GEOMETRY, portal.scheme)
 
     with atomic_write(out) as draft:
         with zipfile.ZipFile(draft, "w") as archive:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gliobench.data.label_maps import signed_convention, tumour_of, values_in
+from gliobench.data.label_maps import signature_of, tumour_of, values_in
 from gliobench.data.problems import CheckResult, Problem
 from gliobench.errors import InputError
 from gliobench.io.archives import ArchivedFile, files_in_archive
@@ -68,16 +68,16 @@ def _check_map(member: ArchivedFile, portal: Portal) -> list[Problem]:
         # The text is the same for files that share the fault, so that a report lists it once.
         causes.append(f"the header says {volume.geometry}, where exactly {OFFICIAL_GEOMETRY} is needed")
     try:
-        unknown_labels = portal.convention.lacks(values_in(tumour_of(volume.voxels, volume.source)[1]))
+        unknown_labels = portal.scheme.lacks(values_in(tumour_of(volume.voxels, volume.source)[1]))
     except InputError as error:
         causes.append(without_name(error))
     else:
         causes += [
-            f"the label {value} counts as background; the portal reads {portal.convention}" for value in unknown_labels
+            f"the label {value} counts as background; the portal reads {portal.scheme}" for value in unknown_labels
         ]
-    signed = signed_convention(volume)
-    if signed and signed.oedema != portal.convention.oedema:
-        causes.append(f"it was written as {signed}; the portal reads {portal.convention}")
+    signature = signature_of(volume)
+    if signature and signature.is_intact is not False and signature.scheme.values[2] != portal.scheme.values[2]:
+        causes.append(f"it was written as {signature.scheme}; the portal reads {portal.scheme}")
     return [Problem("scored wrongly", cause, name) for cause in causes]
 
 

@@ -32,7 +32,7 @@ def scores_table(table: CaseTable, penalised: Mapping[str, int]) -> TextTable:
             | counts
         )
 
-    columns = [MEAN_DICE, *by_region(*METRIC_TITLES)]
+    columns = [MEAN_DICE, *by_region(table.columns, *METRIC_TITLES)]
     return TextTable.of(row(column) for column in columns if _without_nan(table.columns.get(column, np.empty(0))).size)
 
 
@@ -57,7 +57,7 @@ def group_tables(
 
 def cases_table(table: CaseTable, sizes_ml: Mapping[str, float]) -> TextTable:
     """One row per case, with the lowest mean Dice first."""
-    columns = [MEAN_DICE, *(column for column in by_region("dice", "hd95", "sensitivity") if column in table.columns)]
+    columns = [MEAN_DICE, *by_region(table.columns, "dice", "hd95", "sensitivity")]
     return TextTable.of(
         {"Case": table.cases[index], "Tumour (ml)": f"{sizes_ml[table.cases[index]]:.1f}" if sizes_ml else ""}
         | {column_title(column): _number(table.columns[column][index], column) for column in columns}
@@ -87,7 +87,9 @@ def _means(table: CaseTable) -> Cells:
         return {column_title(column): _number(values.mean(), column) if values.size else ""}
 
     interval = {title: _number(end, MEAN_DICE) for title, end in _interval(table, MEAN_DICE).items()}
-    regions = {title: cell for column in by_region("dice", "hd95") for title, cell in mean(column).items()}
+    regions = {
+        title: cell for column in by_region(table.columns, "dice", "hd95") for title, cell in mean(column).items()
+    }
     return {"Cases": str(len(table.cases))} | mean(MEAN_DICE) | interval | regions
 
 

@@ -14,7 +14,7 @@ from gliobench.scoring.table import MEAN_DICE, Mean, column_title, format_mean
 
 Cells = dict[str, str]
 
-_SHOWN_COLUMNS = by_region("dice", "hd95", "sensitivity", "lesion_dice", "lesion_hd95")
+_SHOWN_METRICS = ("dice", "hd95", "sensitivity", "lesion_dice", "lesion_hd95")
 
 
 def model_name(plan: Plan) -> str:
@@ -42,7 +42,7 @@ def mean_dice(row: LeaderboardRow) -> Cells:
 
 
 def by_score(scores: dict[str, Mean], cases: int, intervals: dict[str, Interval]) -> Cells:
-    shown = (column for column in _SHOWN_COLUMNS if column in scores)
+    shown = by_region(scores, *_SHOWN_METRICS)
     return {column_title(column): format_mean(column, scores[column], cases, intervals.get(column)) for column in shown}
 
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 _INK, _GRID = "#24292f", "#e3e6ea"
 _FONT_SIZE, _LETTER_WIDTH = 12, 6.6

@@ -35,7 +35,8 @@ def update_leaderboard(board: Path, runs: Sequence[Run]) -> list[Path]:
             raise InputError(f"{foreign_files[0]} is not a generated page, and would be lost. Give another --dir.")
 
         for path, record in new.items():
-            record.write(path)
+            if records.get(path) != record:
+                record.write(path)
         for path, text in files.items():
             if path not in generated or path.read_bytes() != text.encode():
                 write_atomically(path, text)

@@ -7,24 +7,30 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import MODALITIES, Convention, Tissue
+from gliobench.config.labels import MODALITIES, LabelScheme, Tissue
 from gliobench.data.boxes import Window
 from gliobench.data.cache import CachedCase
 from gliobench.data.resampling import nearest
 from gliobench.io.nifti import read_volume
 
-TISSUE_COLOURS = {Tissue.OEDEMA: "#56b4e9", Tissue.NECROSIS: "#d55e00", Tissue.ENHANCING: "#f0e442"}
+TISSUE_COLOURS = {
+    Tissue.OEDEMA: "#56b4e9",
+    Tissue.NECROSIS: "#d55e00",
+    Tissue.ENHANCING: "#f0e442",
+    Tissue.CAVITY: "#009e73",
+    Tissue.CYST: "#cc79a7",
+}
 
 _OPACITY = 0.6
 _PIXELS = 480
 
 
 def overlays(
-    case: CachedCase, prediction: Path, conventions: tuple[Convention, Convention], with_scan: bool
+    case: CachedCase, prediction: Path, schemes: tuple[LabelScheme, LabelScheme], with_scan: bool
 ) -> dict[str, bytes]:
     """PNG images, by title, of the axial slice with the most tumour in either map.
 
-    `conventions` holds the label convention of the prediction, then that of the reference map.
+    `schemes` holds the label scheme of the prediction, then that of the reference map.
     """
     summary, volume = case.summary, read_volume(prediction)
     predicted = nearest(volume.geometry.to_brats_axes(volume.voxels), summary.shape)
@@ -37,8 +43,8 @@ def overlays(
     flair = case.scans(plane)[0, ..., MODALITIES.index("flair")].astype(float)
     grey = (flair / np.percentile(flair, 99.5).clip(1e-6)).clip(0, 1) * 255 if with_scan else np.zeros_like(flair)
     predicted, true = (
-        np.array(convention.tissues)[labels[depth][brain.slices[1:]]]
-        for labels, convention in zip((predicted, true), conventions, strict=True)
+        np.array(scheme.tissues)[labels[depth][brain.slices[1:]]]
+        for labels, scheme in zip((predicted, true), schemes, strict=True)
     )
     panels = {"FLAIR": np.zeros_like(true)} if with_scan else {}
     return {

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gliobench.analysis.cases import CaseTable
-from gliobench.config.labels import REGIONS
+from gliobench.analysis.cases import CaseTable, by_region
+from gliobench.config.labels import regions_in
 from gliobench.reporting.charts import COLOURS, Axis, Chart
 from gliobench.scoring.table import METRIC_TITLES, RATIOS
 
@@ -15,22 +15,24 @@ _MAX_POINTS = 400
 
 def distribution(table: CaseTable, metric: str, names: Sequence[str]) -> str:
     """For each region, a dot per case over a bar that spans the interquartile range. `names` label the dots."""
-    by_region = {region: table.columns[f"{metric}_{region}"] for region in reversed(REGIONS)}
-    defined = [value for values in by_region.values() for value in values if not np.isnan(value)] or [1.0]
+    rows = {
+        region: table.columns[f"{metric}_{region}"] for region in reversed(regions_in(by_region(table.columns, metric)))
+    }
+    defined = [value for values in rows.values() for value in values if not np.isnan(value)] or [1.0]
     title = METRIC_TITLES[metric]
     if metric in RATIOS:
         x_axis = Axis.around(title, [*defined, 1.0])
     else:
         x_axis = Axis(f"{title} (mm)", -0.08, 1.2 * max(*defined, 2), "log1p")
-    y_axis = Axis("", -0.6, len(by_region) - 0.4, names=[region.upper() for region in by_region])
+    y_axis = Axis("", -0.6, len(rows) - 0.4, names=[region.upper() for region in rows])
     chart = Chart(f"{title} of each case", x_axis, y_axis, _WIDTH, _HEIGHT)
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(names))
     radius = 3.5 if len(names) < 100 else 2
-    for row, (values, colour) in enumerate(zip(by_region.values(), COLOURS[2::-1], strict=True)):
+    for row, (values, colour) in enumerate(zip(rows.values(), COLOURS[len(rows) - 1 :: -1], strict=True)):
         shown = np.flatnonzero(~np.isnan(values))
         if shown.size:
             lower, median, upper = np.percentile(values[shown], [25, 50, 75])
-            chart.line([(lower, row), (upper, row)], colour, width=40, opacity=0.18)
+            chart.line([(lower, row), (upper, row)], colour, width=120 / len(rows), opacity=0.18)
             chart.line([(median, row - 0.36), (median, row + 0.36)], colour, width=2)
         for index in shown.tolist():
             chart.dot((values[index], row + jitter[index]), colour, f"{names[index]}: {values[index]:.3f}", radius, 0.6)

@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined, Template
 
 from gliobench.analysis.cases import CaseTable
-from gliobench.config.labels import CONVENTIONS
+from gliobench.config.labels import find_scheme
 from gliobench.data.cohort import Cohort, some_cases
 from gliobench.errors import InputError, counted
 from gliobench.io.files import PathLike, write_atomically
@@ -51,7 +51,7 @@ def write_report(
         case: membership.tumour_ml for case, membership in run.test_cases.items() if membership.tumour_ml is not None
     }
     cohort = _load_cases(run, data, cache, list(chosen.values()) if sizes else ordered)
-    sizes = sizes or ({case: prepared.tumour_ml() for case, prepared in cohort.cases.items()} if cohort else {})
+    sizes = sizes or ({case: cohort.tumour_ml(case) for case in cohort.cases} if cohort else {})
     groups = group_tables(table, run.test_cases, sizes)
     text_tables = {"Scores": scores_table(table, scores.penalised), **groups}
     if show_patient_data:
@@ -73,7 +73,10 @@ def write_report(
         if cohort
         else [],
         show_patient_data=show_patient_data,
-        tissues={tissue.name.capitalize(): colour for tissue, colour in TISSUE_COLOURS.items()},
+        tissues={
+            tissue.word.capitalize(): TISSUE_COLOURS[tissue]
+            for tissue in find_scheme(run.result.labels).anatomy.tissues[1:]
+        },
     )
     write_atomically(path, page)
     if export:
@@ -85,7 +88,7 @@ def _load_cases(run: Run, data: PathLike | None, cache: PathLike | None, cases: 
     if not (place or first.task.phantoms):
         log.warning("The scans are no longer in the folder that the run used, so there are no overlays. Give --data.")
         return None
-    # A few cases may not reveal the cohort's label convention, so use the one that the run recorded.
+    # A few cases may not reveal the cohort's label scheme, so use the one that the run recorded.
     return some_cases(first.task.replace(labels=first.labels), place, cache, cases)
 
 
@@ -116,9 +119,9 @@ def _read_log(folder: RunFolder) -> list[dict[str, float]]:
 
 def _example(title: str, case: str, run: Run, table: CaseTable, cohort: Cohort, show_patient_data: bool) -> _Example:
     folder = RunFolder(next(fold.folder for fold in run.runs if case in fold.scores.cases))
-    conventions = (CONVENTIONS[run.result.labels], cohort.convention)
+    schemes = (find_scheme(run.result.labels), cohort.scheme)
     panels = overlays(
-        cohort.cases[case], prediction_path(folder.predictions, case), conventions, with_scan=show_patient_data
+        cohort.cases[case], prediction_path(folder.predictions, case), schemes, with_scan=show_patient_data
     )
     return _Example(title, case if show_patient_data else "", table.columns[MEAN_DICE][table.cases.index(case)], panels)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gliobench.config.labels import find_scheme
 from gliobench.errors import InputError, bulleted
 from gliobench.io.files import remove_abandoned_files, write_atomically
 from gliobench.results.record import DataFile, Membership, PatientsFile, Plan, PortalScores, Result
@@ -57,7 +58,7 @@ class RunFolder:
             rows = {}
         if len(rows) != result.cases.test:
             raise InputError(f"{self.cases_file} is not the file that this run wrote. Restore it.")
-        return Scores(result.protocol, rows, penalised)
+        return Scores(result.protocol, rows, penalised, labels=str(find_scheme(result.labels)))
 
     def official_file(self, edition: str) -> Path:
         return self.path / f"official-{edition}.json"

@@ -7,10 +7,9 @@ from typing import Self
 
 from pydantic import Field, JsonValue
 
-from gliobench.config.labels import ConventionName
 from gliobench.config.recipe import HARDWARE_KEYS, Recipe
 from gliobench.config.schema import Frozen, Table, flatten
-from gliobench.config.task import Task
+from gliobench.config.task import SchemeName, Task
 from gliobench.errors import InputError
 from gliobench.io.files import digest, write_atomically
 from gliobench.scoring.table import CaseScores, Mean, mean_dice
@@ -70,8 +69,8 @@ class Plan(Stored):
     fold: int
     seed: int
     protocol: str
-    labels: ConventionName
-    """The label convention of the predictions."""
+    labels: SchemeName
+    """The label scheme of the predictions."""
     cases: PartSizes
     split_digest: str
     data_digest: str

@@ -42,7 +42,7 @@ class Run:
     def pooling(cls, folder: Path, folds: Sequence["Run"]) -> "Run":
         cases = {case: row for fold in folds for case, row in fold.scores.cases.items()}
         penalised = sum((Counter(fold.scores.penalised) for fold in folds), Counter[str]())
-        scores = Scores(folds[0].scores.protocol, dict(sorted(cases.items())), penalised)
+        scores = Scores(folds[0].scores.protocol, dict(sorted(cases.items())), penalised, folds[0].scores.labels)
         return cls(folder, folds[0].result.replace(scores=scores.summary), scores, tuple(folds))
 
     @property

@@ -7,9 +7,9 @@ import cc3d
 import numpy as np
 
 from gliobench.config.arrays import Array
+from gliobench.config.protocols import LesionRule
 from gliobench.data.boxes import Box, bounding_box
 from gliobench.scoring.distances import Surface
-from gliobench.scoring.protocols import LesionRule
 from gliobench.scoring.surfaces import ElementSurfaces, area_hd95
 from gliobench.scoring.table import CaseScores
 

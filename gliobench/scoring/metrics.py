@@ -2,31 +2,32 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import HIGHEST_LABEL, REGIONS, Convention
-from gliobench.data.boxes import bounding_box
+from gliobench.config.labels import KNOWN_REGIONS, LabelScheme
+from gliobench.config.protocols import Protocol
+from gliobench.data.boxes import Box, bounding_box
 from gliobench.data.label_maps import whole_labels
 from gliobench.errors import InputError
 from gliobench.scoring.distances import BORDER, VoxelGrid
 from gliobench.scoring.lesions import Lesions
-from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
 from gliobench.scoring.table import CaseScores
 
-_LABEL_COUNT = HIGHEST_LABEL + 1
-# In the array of masks, bits 0 to 2 are the predicted regions and bits 3 to 5 the true ones.
-_BITS = {region: (1 << index, 1 << (index + len(REGIONS))) for index, region in enumerate(REGIONS)}
+Confusion = dict[tuple[int, int], int]
+"""Voxel counts by predicted value and true value, for each pair that occurs other than (0, 0)."""
+
+_REGIONS_PER_BYTE = 4
 
 
 @dataclass(frozen=True)
 class LabelMap:
     voxels: Array
     """With axes (z, y, x)."""
-    convention: Convention
+    scheme: LabelScheme
     source: str
     """What error messages call this map."""
 
@@ -34,6 +35,7 @@ class LabelMap:
 @dataclass(frozen=True)
 class Rules:
     protocol: Protocol
+    regions: tuple[str, ...]
     nsd_mm: float | None = None
     """The tolerance of the normalised surface Dice, which no edition ranks by; None to leave it out."""
 
@@ -47,19 +49,28 @@ class ScoredCase:
     scores: CaseScores
     penalised: list[str]
     """The columns that hold a penalty."""
-    confusion: Array
-    """The confusion matrix: voxel counts by predicted label (rows) and true label (columns)."""
+    confusion: Confusion
+    box: Box
+    """Around the tumours of both maps."""
+
+    @property
+    def values(self) -> tuple[set[int], set[int]]:
+        """The labels other than 0 in the prediction, and in the truth."""
+        return {value for value, _ in self.confusion if value}, {value for _, value in self.confusion if value}
 
 
 def score_case(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> ScoredCase:
     """Score two maps of one shape."""
-    maps = _PackedMaps(prediction, truth, spacing_mm, rules)
     scores, penalised = CaseScores(), list[str]()
-    for region, bits in _BITS.items():
-        row, penalties = maps.region(*bits)
-        scores |= {f"{metric}_{region}": value for metric, value in row.items()}
-        penalised += [f"{metric}_{region}" for metric in penalties]
-    return ScoredCase(scores, penalised, maps.confusion)
+    for start in range(0, len(rules.regions), _REGIONS_PER_BYTE):
+        regions = rules.regions[start : start + _REGIONS_PER_BYTE]
+        maps = _PackedMaps(prediction, truth, spacing_mm, rules, regions)
+        for index, region in enumerate(regions):
+            row, penalties = maps.region(1 << index, 1 << (index + _REGIONS_PER_BYTE))
+            scores |= {f"{metric}_{region}": value for metric, value in row.items()}
+            penalised += [f"{metric}_{region}" for metric in penalties]
+    confusion = {(p, t): int(maps.confusion[p, t]) for p, t in np.argwhere(maps.confusion).tolist() if p or t}
+    return ScoredCase(scores, penalised, confusion, maps.box)
 
 
 def dice(tp: int, fp: int, fn: int) -> float:
@@ -69,26 +80,32 @@ def dice(tp: int, fp: int, fn: int) -> float:
 class _PackedMaps:
     """Two maps, cropped to their tumours and packed into one byte per voxel, so that each step takes one pass."""
 
-    def __init__(self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> None:
+    def __init__(
+        self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules, regions: tuple[str, ...]
+    ) -> None:
         self.protocol, self.nsd_mm = rules.protocol, rules.nsd_mm
         penalty = self.protocol.penalty
         self.penalty_mm = math.hypot(*(truth.voxels.shape * spacing_mm)) if penalty == "diagonal" else penalty
 
-        box = bounding_box(prediction.voxels, truth.voxels)
+        self.box = box = bounding_box(prediction.voxels, truth.voxels)
         predicted, true = (
             whole_labels(label_map.voxels[box.slices], label_map.source) for label_map in (prediction, truth)
         )
+        count = int(max(predicted.max(initial=0), true.max(initial=0))) + 1
         border = BORDER + (self.protocol.lesions.dilations if self.protocol.lesions else 0)
-        packed = np.zeros([side + 2 * border for side in box.shape], np.uint8)
-        np.add(predicted * np.uint8(_LABEL_COUNT), true, out=packed[(slice(border, -border),) * 3])
+        packed = np.zeros([side + 2 * border for side in box.shape], np.uint8 if count <= 16 else np.uint16)
+        np.add(predicted * packed.dtype.type(count), true, out=packed[(slice(border, -border),) * 3])
         in_tumour = packed != 0
         value_pairs = packed[in_tumour]
-        self.confusion = np.bincount(value_pairs, minlength=_LABEL_COUNT**2).reshape(_LABEL_COUNT, _LABEL_COUNT)
+        self.confusion = np.bincount(value_pairs, minlength=count**2).reshape(count, count)
         self.confusion[0, 0] = truth.voxels.size - value_pairs.size
 
-        self.bits_of_pair = _region_bits(prediction.convention, 0)[:, None] | _region_bits(truth.convention, 1)
+        self.bits_of_pair = (
+            _region_bits(prediction.scheme, regions)[:count, None]
+            | _region_bits(truth.scheme, regions)[:count] << _REGIONS_PER_BYTE
+        )
         packed[in_tumour] = self.bits_of_pair.take(value_pairs)
-        self.masks, self.grid = packed, VoxelGrid(packed.shape, spacing_mm)
+        self.masks, self.grid = packed.astype(np.uint8, copy=False), VoxelGrid(packed.shape, spacing_mm)
 
     @cached_property
     def voxel_surfaces(self) -> VoxelSurfaces:
@@ -101,7 +118,7 @@ class _PackedMaps:
     @cached_property
     def lesions(self) -> Lesions | None:
         rule = self.protocol.lesions
-        return Lesions(self.masks, sum(true for _, true in _BITS.values()), self.elements, rule) if rule else None
+        return Lesions(self.masks, 0xF0, self.elements, rule) if rule else None
 
     def region(self, predicted: int, true: int) -> tuple[CaseScores, list[str]]:
         """The scores of the masks with these bits, and which of them hold a penalty."""
@@ -141,9 +158,8 @@ class _PackedMaps:
         return area_hd95(self.elements.of(predicted), self.elements.of(true))
 
 
-def _region_bits(convention: Convention, side: int) -> Array:
-    """For each label value, the bits of the predicted (0) or true (1) regions that it belongs to."""
-    bits = [
-        sum(_BITS[region][side] for region in REGIONS if tissue in REGIONS[region]) for tissue in convention.tissues
-    ]
-    return np.array(bits, np.uint8)
+@cache
+def _region_bits(scheme: LabelScheme, regions: tuple[str, ...]) -> Array:
+    """For each label value, a bit for each of `regions` that it belongs to."""
+    masks = [np.isin(scheme.tissues, KNOWN_REGIONS[region].tissues) for region in regions]
+    return np.asarray(np.packbits(masks, axis=0, bitorder="little")[0])

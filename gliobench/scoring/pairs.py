@@ -8,15 +8,15 @@ from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
-from gliobench.config.labels import Convention
-from gliobench.data.label_maps import signed_convention
+from gliobench.config.labels import LabelScheme
+from gliobench.config.protocols import Protocol
+from gliobench.data.label_maps import LabelEvidence, exposure_of, signature_of
 from gliobench.io.archives import Readable
 from gliobench.io.nifti import aligned, read_volume
 from gliobench.runtime.allocator import reusing_memory
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
 from gliobench.scoring.metrics import LabelMap, Rules, ScoredCase, score_case
-from gliobench.scoring.protocols import Protocol
 from gliobench.scoring.table import Scores
 
 MANY_PAIRS = 100
@@ -29,14 +29,14 @@ Pair = tuple[Readable, Readable]
 @dataclass(frozen=True)
 class ScoredFiles:
     scored: ScoredCase
-    signatures: tuple[Convention | None, Convention | None]
-    """The convention of each of the two files, if gliobench wrote it."""
+    prediction: LabelEvidence
+    truth: LabelEvidence
 
 
 @reusing_memory()
 def score_pairs(
     pairs: Mapping[str, Pair],
-    conventions: tuple[Convention, Convention],
+    schemes: tuple[LabelScheme, LabelScheme],
     rules: Rules,
     jobs: int | None = None,
     assume_aligned: bool = False,
@@ -44,14 +44,17 @@ def score_pairs(
     def score_pair(pair: Pair) -> ScoredFiles:
         prediction, truth = map(read_volume, pair)
         scored = score_case(
-            LabelMap(
-                aligned(prediction, truth.geometry, truth.source, assume_aligned), conventions[0], prediction.source
-            ),
-            LabelMap(truth.voxels, conventions[1], truth.source),
+            LabelMap(aligned(prediction, truth.geometry, truth.source, assume_aligned), schemes[0], prediction.source),
+            LabelMap(truth.voxels, schemes[1], truth.source),
             truth.geometry.spacing_mm,
             rules,
         )
-        return ScoredFiles(scored, (signed_convention(prediction), signed_convention(truth)))
+        predicted_values, true_values = scored.values
+        return ScoredFiles(
+            scored,
+            LabelEvidence(predicted_values, signature_of(prediction)),
+            LabelEvidence(true_values, signature_of(truth), exposure_of(truth.voxels[scored.box.slices])),
+        )
 
     # Each thread takes a case, so the KD-tree must not start more threads of its own.
     keep_to_one_core = partial(_openmp().limit, limits=1)

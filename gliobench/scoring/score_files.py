@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from gliobench.config.labels import REGIONS
+from gliobench.config.labels import ADULT
 from gliobench.config.official_cases import official_cases
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.archives import Readable, files_in_archive, is_archive
@@ -23,11 +23,11 @@ _PORTAL_METRICS = {
     "numfn": "lesion_fn",
 }
 _PORTAL_COLUMNS = {
-    theirs + region: f"{ours}_{region}" for theirs, ours in _PORTAL_METRICS.items() for region in REGIONS
+    theirs + region: f"{ours}_{region}" for theirs, ours in _PORTAL_METRICS.items() for region in ADULT.regions
 }
 _ANY_COLUMNS = {
     **_PORTAL_COLUMNS,
-    **{squeezed(metric + region): f"{metric}_{region}" for metric in METRIC_TITLES for region in REGIONS},
+    **{squeezed(metric + region): f"{metric}_{region}" for metric in METRIC_TITLES for region in ADULT.regions},
     **dict.fromkeys(("case", "caseid", "id", "subject", "subjectid"), "case"),
 }
 _SUMMARY_ROWS = {"mean", "stddev", "sd", "std", "median", "25quantile", "75quantile"}
@@ -77,7 +77,7 @@ def read_portal_file(path: Path) -> Scores:
 
 def _read_portal_csv(file: Readable) -> Scores:
     columns, lines = read_table(file, _PORTAL_COLUMNS, _has_dice, "Dice_ET or LesionWise_Dice_ET")
-    if set(Counter(map(metric_of, columns)).values()) != {len(REGIONS)}:
+    if set(Counter(map(metric_of, columns)).values()) != {len(ADULT.regions)}:
         raise InputError(f"{file} must have each score once for each of ET, TC and WT.")
 
     cases, stated_means = dict[str, CaseScores](), CaseScores()
@@ -99,7 +99,7 @@ def _read_portal_csv(file: Readable) -> Scores:
             stated_means = row
         elif official.case in cases:
             raise InputError(f"{place}: {official.case} appears twice.")
-        elif any(row.get(f"dice_{region}", 0) is None for region in REGIONS):
+        elif any(row.get(f"dice_{region}", 0) is None for region in ADULT.regions):
             raise InputError(f"{place}: {official.case} has no Dice, so the portal did not score it. Submit it again.")
         else:
             cases[official.case] = row
@@ -147,7 +147,7 @@ def penalties(cases: dict[str, CaseScores]) -> Counter[str]:
     """How many cases carry a penalty, by column. No real distance within a brain is as large as a penalty."""
     counts = Counter[str]()
     for row in cases.values():
-        for region in REGIONS:
+        for region in ADULT.regions:
             if (row.get(f"hd95_{region}") or 0) >= math.floor(min(PENALTIES_MM)):
                 counts[f"hd95_{region}"] += 1
             if row.get(f"lesion_fp_{region}") or row.get(f"lesion_fn_{region}"):

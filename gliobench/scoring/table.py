@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from gliobench.config.labels import REGIONS
+from gliobench.config.labels import regions_in
 from gliobench.config.schema import Frozen
 from gliobench.errors import counted
 from gliobench.io.spreadsheets import as_text, to_csv
@@ -26,7 +26,7 @@ METRIC_TITLES = {
 }
 RATIOS = ("dice", "sensitivity", "specificity", "precision", "nsd", "lesion_dice")
 MEAN_DICE = "mean_dice"
-"""The name of the column that holds the mean Dice over the three regions."""
+"""The name of the column that holds the mean Dice over the regions."""
 
 CaseScores = dict[str, float | None]
 """One case's scores by column, `<metric>_<region>`. None means undefined."""
@@ -46,6 +46,12 @@ class Scores:
     cases: dict[str, CaseScores]
     penalised: Mapping[str, int] = field(default_factory=dict)
     """How many cases carry a penalty, by column. Columns with none are left out."""
+    labels: str = field(default="", compare=False)
+    """How the label maps were read, in words, if that is known."""
+
+    @property
+    def regions(self) -> list[str]:
+        return regions_in({column for row in self.cases.values() for column in row})
 
     @property
     def metrics(self) -> list[str]:
@@ -55,7 +61,7 @@ class Scores:
     @property
     def columns(self) -> list[str]:
         metrics = self.metrics
-        return [f"{metric}_{region}" for region in REGIONS for metric in metrics]
+        return [f"{metric}_{region}" for region in self.regions for metric in metrics]
 
     @property
     def summary(self) -> dict[str, Mean]:
@@ -103,8 +109,8 @@ def pooled_means(summaries: Sequence[Mapping[str, Mean]]) -> dict[str, Mean]:
 
 
 def mean_dice(summary: Mapping[str, Mean]) -> float | None:
-    """The mean Dice over the three regions, or None for a portal's lesion-wise file, which has no plain Dice."""
-    means = [summary[column].mean for region in REGIONS if (column := f"dice_{region}") in summary]
+    """The mean Dice over the regions, or None for a portal's lesion-wise file, which has no plain Dice."""
+    means = [summary[column].mean for region in regions_in(summary) if (column := f"dice_{region}") in summary]
     return fmean(mean or 0.0 for mean in means) if means else None
 
 

@@ -38,9 +38,8 @@ def run_locally(jobs: list[Job], devices: list[str]) -> list[Failure]:
             failure = launcher.run(job, device)
         finally:
             free_devices.put(device)
-        log.info(
-            f"{number}/{len(jobs)} {'stopped' if failure else 'finished'} after {format_duration(time.monotonic() - started)}"
-        )
+        duration = format_duration(time.monotonic() - started)
+        log.info(f"{number}/{len(jobs)} {'stopped' if failure else 'finished'} after {duration}")
         return failure
 
     with deferred_signals() as signals, ThreadPoolExecutor(len(devices)) as pool:

@@ -48,7 +48,7 @@ def _finished_rows(folders: list[Path]) -> list[LeaderboardRow]:
 
 
 def _measured_cells(pooled: LeaderboardRow) -> cells.Cells:
-    means = {column: pooled.scores[column].mean for column in by_region("dice", "hd95")}
+    means = {column: pooled.scores[column].mean for column in by_region(pooled.scores, "dice", "hd95")}
     figures = {MEAN_DICE: pooled.mean_dice} | means
     return {
         "Recipe": pooled.first.recipe_name,

@@ -28,13 +28,14 @@ def soft_dice_loss(probabilities: Tensor, targets: Tensor, settings: Loss) -> Te
     size = (probabilities.square() if settings.squared else probabilities).sum(axes) + targets.sum(axes)
     if settings.over_batch:
         overlap, size = distributed.all_reduce_sum(torch.stack((overlap, size)))
-    weights = settings.weights or (1.0,) * probabilities.shape[1]
+    # On a task with more channels than a recipe has weights, the further ones count like enhancing tumour, its last.
+    weights = settings.weights or (1.0,)
+    weights += weights[-1:] * (probabilities.shape[1] - len(weights))
 
     def weighted_sum(by_channel: Tensor) -> Tensor:
         # The weights stay Python numbers: a tensor of them would need a copy to the device, which waits for it.
-        return torch.stack([value * weight for value, weight in zip(by_channel.unbind(-1), weights, strict=True)]).sum(
-            0
-        )
+        terms = [value * weight for value, weight in zip(by_channel.unbind(-1), weights, strict=True)]
+        return torch.stack(terms).sum(0)
 
     def dice(overlap: Tensor, size: Tensor) -> Tensor:
         return (2 * overlap + settings.smooth) / (size + settings.smooth)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import MODALITIES, Convention
+from gliobench.config.labels import MODALITIES, LabelScheme
 from gliobench.config.recipe import Recipe
 from gliobench.data.boxes import Window
 from gliobench.data.cache import CachedCase
@@ -48,7 +48,7 @@ class Sample:
 @dataclass(frozen=True)
 class Sampler:
     cases: Sequence[CachedCase]
-    convention: Convention
+    scheme: LabelScheme
     recipe: Recipe
     seed: int
     hardware: Hardware
@@ -85,7 +85,7 @@ class Sampler:
         signs = np.array([-1 if axis in flipped_axes else 1 for axis in (-1, -2, -3)])
         tissues = np.zeros(window.shape, np.uint8)
         into, out_of = window.overlap(case.summary.tumour)
-        np.flip(tissues, flipped_axes)[into] = np.array(self.convention.tissues, np.uint8)[tumour[out_of]]
+        np.flip(tissues, flipped_axes)[into] = np.array(self.scheme.tissues, np.uint8)[tumour[out_of]]
         return Sample(
             scans=self._staged(case.scans(window, flipped_axes)),
             tissues=self._staged(tissues),

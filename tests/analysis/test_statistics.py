@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gliobench.analysis.cases import CaseTable, by_region
+from gliobench.analysis.cases import CaseTable
 from gliobench.analysis.comparison import compare_tables
 from gliobench.analysis.ranking import lowest_ranks, standings
 from gliobench.analysis.statistics import PatientResampler, holm
-from gliobench.scoring.protocols import find_protocol
+from gliobench.config.labels import ADULT
+from gliobench.config.protocols import find_protocol
 
-COLUMNS = by_region("dice", "hd95")
+COLUMNS = [f"{metric}_{region}" for metric in ("dice", "hd95") for region in ADULT.regions]
 
 
 def table(values, patients=None):

@@ -12,7 +12,7 @@ from monai import transforms as T
 from monai.inferers import sliding_window_inference
 
 import gliobench
-from gliobench.config.labels import CONVENTIONS
+from gliobench.config.labels import SCHEMES
 from gliobench.data.cache import prepare_cases
 from gliobench.inference.cost import count_cost
 from gliobench.inference.segmenter import write_predictions
@@ -65,7 +65,7 @@ def by_gliobench(ensemble, cohort, out):
         shutil.rmtree("fresh", ignore_errors=True)
         cases = prepare_cases([prepared.case for prepared in cohort.cases.values()], Path("fresh"))
         targets = [(prepared, Path(out, f"{prepared.case.id}.nii.gz")) for prepared in cases]
-        write_predictions(ensemble, targets, CONVENTIONS["brats"])
+        write_predictions(ensemble, targets, SCHEMES["brats"])
 
     return predict
 

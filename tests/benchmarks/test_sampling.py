@@ -43,7 +43,7 @@ def sampler(cohort, degrees, hardware=CPU):
         "intensity": {"p": 1, "scale": 0.1, "shift": 0.1},
     }
     recipe = Recipe(augment=augment, train={"steps": 1})
-    return Sampler(list(cohort.cases.values()), cohort.convention, recipe, 0, hardware)
+    return Sampler(list(cohort.cases.values()), cohort.scheme, recipe, 0, hardware)
 
 
 @pytest.fixture(scope="module")

@@ -125,7 +125,7 @@ def test_gliobench(train, model, option, prepared, hardware):
     chosen = experiment(model, hardware.device, {f"train.{option}": True} if option else {})
     recipe = chosen.method.recipe
     learner = Learner(chosen.network(), recipe, hardware)
-    batches = Sampler(list(prepared.cases.values()), prepared.convention, recipe, 0, hardware).batches(range(100))
+    batches = Sampler(list(prepared.cases.values()), prepared.scheme, recipe, 0, hardware).batches(range(100))
     moments = []
 
     def step():
@@ -153,7 +153,7 @@ def test_floor(floor, model, device):
 def test_both_sides_have_the_same_loss(model, prepared, device):
     chosen, exact = experiment(model, device, {"data.patch": 64}), Hardware(device, "float32")
     recipe, network = chosen.method.recipe, chosen.network().eval()
-    samples = Sampler(list(prepared.cases.values()), prepared.convention, recipe, 0, exact).batch(0)
+    samples = Sampler(list(prepared.cases.values()), prepared.scheme, recipe, 0, exact).batch(0)
     scans, tissues = to_batch(samples, recipe.data.patch, exact)
     with torch.no_grad():
         theirs = LOSSES[model](plainly(network).to(device)(scans.contiguous()), tissues[:, None])

@@ -6,9 +6,9 @@ import pytest
 
 from gliobench import InputError
 from gliobench.config.official_cases import official_cases, patient_of, training_folds
+from gliobench.config.protocols import PROTOCOLS
 from gliobench.config.task import find_task, shipped_tasks
 from gliobench.io.files import digest
-from gliobench.scoring.protocols import PROTOCOLS
 from tests.support import REAL, needs_real_data
 
 EDITIONS = {"brats2019": 335, "brats2020": 369, "brats2021": 1251, "brats2023": 1251}

@@ -80,7 +80,7 @@ def test_every_bad_case_is_reported_at_once(cohort):
         "t1.nii.gz holds NaN",
         "t2.nii.gz is empty",
         "flair.nii.gz is not on the grid",
-        "from 0 to 10",
+        "the label 10, which is in: Toy_003",
         "origin (0, 239, 0)",
     ):
         assert fault in str(caught.value)

@@ -88,7 +88,7 @@ def test_labels_up_to_three_must_be_stated(cohort):
     with pytest.raises(InputError, match="hold the label 3, which brats"):
         gliobench.prepare("zzh", data=cohort, partial=True)
     Path("ours.toml").write_text('name = "ours"\nlabels = "brats2023"')
-    assert gliobench.prepare("ours.toml", data=cohort).convention.enhancing == 3
+    assert gliobench.prepare("ours.toml", data=cohort).scheme.name == "brats2023"
 
 
 def convert(phantoms, names, stacked):

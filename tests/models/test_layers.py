@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from gliobench.config.labels import ADULT
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import EvoNorm, interleave
 from tests import plain as plain_networks
@@ -34,8 +35,8 @@ def test_interleave_is_a_channel_shuffle():
     [("regions", [[0, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 1]]), ("labels", torch.eye(4).tolist())],
 )
 def test_a_head_decodes_its_own_targets(name, targets):
-    head, tissues = HEADS[name], torch.arange(4, dtype=torch.uint8).view(1, 1, 1, 4)
+    head, tissues = HEADS[name](ADULT), torch.arange(4, dtype=torch.uint8).view(1, 1, 1, 4)
     encoded = head.targets(tissues)
     assert encoded.squeeze().tolist() == targets
     assert torch.equal(head.decide(encoded, 0.5), tissues)
-    assert torch.equal(head.as_regions(encoded), HEADS["regions"].targets(tissues))
+    assert torch.equal(head.as_regions(encoded), HEADS["regions"](ADULT).targets(tissues))

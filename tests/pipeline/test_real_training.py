@@ -35,7 +35,7 @@ def test_the_default_recipe_takes_a_step_at_full_size(model):
         pretrained.start_from(network, pretrained.fetch(recipe.train.pretrained))
     before = torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
     learner = Learner(network, recipe, hardware)
-    batch = Sampler(list(cohort.cases.values()), cohort.convention, recipe, 0, hardware).batch(0)
+    batch = Sampler(list(cohort.cases.values()), cohort.scheme, recipe, 0, hardware).batch(0)
     assert learner.step(batch, recipe.optimizer.lr).isfinite()
     assert learner.is_finite()
     assert not torch.equal(before, torch.cat([parameter.flatten().cpu() for parameter in network.parameters()]))

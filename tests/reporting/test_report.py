@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import gliobench
-from gliobench.config.labels import CONVENTIONS
+from gliobench.config.labels import SCHEMES
 from gliobench.config.official_cases import official_cases
 from gliobench.data.phantoms import phantom_ids
 from gliobench.reporting.overlays import overlays
@@ -100,9 +100,7 @@ def test_overlays_show_each_map_where_it_lies(toy, phantoms):
     affine = toy.cases["Toy_000"].summary.geometry.affine
 
     def pictures(predicted):
-        found = overlays(
-            toy.cases["Toy_000"], save(Path("p.nii.gz"), predicted, affine), (CONVENTIONS["brats"],) * 2, True
-        )
+        found = overlays(toy.cases["Toy_000"], save(Path("p.nii.gz"), predicted, affine), (SCHEMES["brats"],) * 2, True)
         return {title: np.array(Image.open(io.BytesIO(png))) for title, png in found.items()}
 
     perfect, empty = pictures(truth), pictures(0 * truth)

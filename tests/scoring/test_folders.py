@@ -18,9 +18,9 @@ RELABELLED = {"brats": [0, 1, 2, 0, 4], "brats2023": [0, 1, 2, 0, 3], "nnunet": 
 def write(phantoms):
     """Write toy cases 2 to 4 to a folder. Case 3 has no enhancing tumour; predictions are off by a voxel."""
 
-    def write(folder, convention="brats", name="case{}.nii.gz", change=lambda voxels: voxels, affine=BRATS_AFFINE):
+    def write(folder, scheme="brats", name="case{}.nii.gz", change=lambda voxels: voxels, affine=BRATS_AFFINE):
         for number in (2, 3, 4):
-            labels = np.array(RELABELLED[convention], np.uint8)[
+            labels = np.array(RELABELLED[scheme], np.uint8)[
                 load(phantoms / f"Toy_00{number}/Toy_00{number}_seg.nii.gz")
             ]
             save(Path(folder, name.format(number)), change(np.roll(labels, "pred" in folder, axis=0)), affine)
@@ -50,18 +50,18 @@ def test_an_archive_is_read_where_it_is(write, expected, kind):
 
 
 @pytest.mark.parametrize(
-    ("labels", "convention"),
+    ("labels", "scheme"),
     [
         ({"0": "background", "1": "edema", "2": "non-enhancing tumor", "3": "enhancing tumour"}, "nnunet"),
         ({"background": 0, "whole tumor": [1, 2, 3], "tumor core": [2, 3], "enhancing tumor": [3]}, "nnunet"),
         ({"background": 0, "NCR": 1, "ED": 2, "ET": 3}, "brats2023"),
     ],
 )
-def test_a_dataset_json_settles_the_truth_over_its_names(write, expected, labels, convention):
+def test_a_dataset_json_settles_the_truth_over_its_names(write, expected, labels, scheme):
     name = "BraTS-GLI-0000{}-000.nii.gz"
-    truth = write("raw/labelsTr", convention, name)
+    truth = write("raw/labelsTr", scheme, name)
     Path("raw/dataset.json").write_text(json.dumps({"labels": labels}))
-    assert rows(write("pred", convention, name), truth) == expected
+    assert rows(write("pred", scheme, name), truth) == expected
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def learn(model, settings, steps, dtype, cohort, device):
     # Plain descent, since Adam would hide a gradient of the wrong size.
     learner.optimizer = torch.optim.SGD(learner.network.parameters())
     before = {name: value.clone() for name, value in learner.network.state_dict().items()}
-    sampler = Sampler(list(cohort.cases.values()), cohort.convention, recipe, 0, hardware)
+    sampler = Sampler(list(cohort.cases.values()), cohort.scheme, recipe, 0, hardware)
     losses = [
         sum(distributed.all_gather(learner.step(sampler.batch(step), 0.1).item())) / distributed.world_size()
         for step in range(steps)

@@ -33,7 +33,7 @@ class OneDevice(TorchDispatchMode):
 
 def learn_on_meta(toy, network, recipe, steps):
     learner = Learner(network, recipe, META)
-    sampler = Sampler(list(toy.cases.values()), toy.convention, recipe, 0, META)
+    sampler = Sampler(list(toy.cases.values()), toy.scheme, recipe, 0, META)
     with OneDevice():
         return [learner.step(sampler.batch(step), 1e-3) for step in range(steps)]
 

@@ -55,7 +55,7 @@ def learn(toy, model, settings):
     recipe, kept = experiment.method.recipe, {}
     learner = Learner(experiment.network(), recipe, CPU)
     learner.optimizer = torch.optim.SGD(learner.network.parameters())
-    samples = Sampler(list(toy.cases.values()), toy.convention, recipe, 0, CPU).batch(0)
+    samples = Sampler(list(toy.cases.values()), toy.scheme, recipe, 0, CPU).batch(0)
 
     def note(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

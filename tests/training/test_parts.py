@@ -6,6 +6,7 @@ from monai.losses import DiceLoss
 from torch import nn
 from torch.nn import functional as F
 
+from gliobench.config.labels import ADULT
 from gliobench.config.recipe import Loss, Optimizer, Schedule
 from gliobench.models.heads import HEADS
 from gliobench.models.registry import find_model
@@ -16,7 +17,9 @@ from gliobench.training.optimizers import build_optimizer, learning_rate_factor
 def test_dice_loss_by_hand():
     # Every probability is 0.5 on four voxels, of which 3, 2 and 1 are in the three regions.
     tissues = torch.arange(4, dtype=torch.uint8).view(1, 1, 1, 4)
-    loss = segmentation_loss(torch.zeros(1, 3, 1, 1, 4), tissues, HEADS["regions"], Loss(squared=True, cross_entropy=2))
+    loss = segmentation_loss(
+        torch.zeros(1, 3, 1, 1, 4), tissues, HEADS["regions"](ADULT), Loss(squared=True, cross_entropy=2)
+    )
     assert loss == pytest.approx(1 - (4 / 5 + 3 / 4 + 2 / 3) / 3 + 2 * math.log(2))
 
 
@@ -26,7 +29,7 @@ def test_the_loss_agrees_with_monai(squared):
     logits, tissues = torch.randn(2, 4, 5, 6, 7), torch.randint(4, (2, 5, 6, 7))
     dice = DiceLoss(softmax=True, to_onehot_y=True, squared_pred=squared, smooth_nr=1, smooth_dr=1)
     torch.testing.assert_close(
-        segmentation_loss(logits, tissues.byte(), HEADS["labels"], Loss(squared=squared, cross_entropy=1)),
+        segmentation_loss(logits, tissues.byte(), HEADS["labels"](ADULT), Loss(squared=squared, cross_entropy=1)),
         dice(logits, tissues[:, None]) + F.cross_entropy(logits, tissues),
     )
 
@@ -38,7 +41,7 @@ def test_deepgliosegs_generalised_dice_by_hand():
 
     def loss(**changes):
         return segmentation_loss(
-            torch.zeros(2, 4, 1, 1, 4), tissues, HEADS["labels"], settings.model_copy(update=changes)
+            torch.zeros(2, 4, 1, 1, 4), tissues, HEADS["labels"](ADULT), settings.model_copy(update=changes)
         )
 
     weighted_truth = 0.1 * 4 + 2 * 1 + 1 * 2 + 2 * 1
@@ -55,7 +58,7 @@ def test_transbts_sums_batch_dice_over_the_tumour_labels():
     theirs = DiceLoss(include_background=False, softmax=True, to_onehot_y=True, batch=True, reduction="sum")
     settings = find_model("transbts").with_recipe("paper").recipe.loss
     torch.testing.assert_close(
-        segmentation_loss(logits, tissues.byte(), HEADS["labels"], settings), theirs(logits, tissues[:, None])
+        segmentation_loss(logits, tissues.byte(), HEADS["labels"](ADULT), settings), theirs(logits, tissues[:, None])
     )
 
 

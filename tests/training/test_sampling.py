@@ -17,7 +17,7 @@ CPU = Hardware(torch.device("cpu"), "float32")
 
 def sampler(toy, cases=None, seed=0, augment=None, **data):
     recipe = Recipe(train={"steps": 1}, data={"patch": (24, 32, 28), **data}, augment=augment or {})
-    return Sampler([toy.cases[case] for case in cases or ["Toy_000"]], toy.convention, recipe, seed, CPU)
+    return Sampler([toy.cases[case] for case in cases or ["Toy_000"]], toy.scheme, recipe, seed, CPU)
 
 
 def patch(source, sample):
