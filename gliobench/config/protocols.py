@@ -62,6 +62,7 @@ class Protocol:
         return ("lesion_dice", "lesion_hd95") if self.lesions else ("dice", "hd95")
 
 
+_LESIONS = LesionRule(dilations=3, ignored_mm3=50)
 PROTOCOLS = {
     protocol.name: protocol
     for protocol in (
@@ -69,12 +70,22 @@ PROTOCOLS = {
         Protocol("brats2019", SCHEMES["brats"], "pooled", penalty=None, specificity=False),
         Protocol("brats2020", SCHEMES["brats"], "pooled", penalty="diagonal"),
         Protocol("brats2021", SCHEMES["brats"], "pooled", penalty="diagonal"),
-        Protocol(
-            "brats2023",
-            SCHEMES["brats2023"],
-            "area-weighted",
-            penalty=374.0,
-            lesions=LesionRule(dilations=3, ignored_mm3=50),
+        *(
+            Protocol(name, SCHEMES["brats2023"], "area-weighted", penalty=374.0, lesions=_LESIONS)
+            for name in ("brats2023", "brats2023-africa", "brats2023-peds")
+        ),
+        *(
+            Protocol(name, SCHEMES[labels], "area-weighted", penalty, lesions=_LESIONS, states_labels=True)
+            for name, labels, penalty in (
+                ("brats2024", "brats2024", 337.0),
+                ("brats2024-africa", "brats2023", 374.0),
+                ("brats2024-peds", "peds", 374.0),
+                ("brats2025", "brats2024", 337.0),
+                ("brats2025-africa", "brats2023", 374.0),
+                ("brats2025-peds", "peds", 374.0),
+                ("brats2026-peds", "peds", 373.0),
+                ("brats2026-goat", "brats2023", 373.0),
+            )
         ),
     )
 }

@@ -18,13 +18,20 @@ METRIC_TITLES = {
     "specificity": "Specificity",
     "precision": "Precision",
     "nsd": "NSD",
+    "nsd05": "NSD 0.5",
+    "nsd1": "NSD 1.0",
     "lesion_dice": "Lesion Dice",
     "lesion_hd95": "Lesion HD95",
+    "lesion_nsd05": "Lesion NSD 0.5",
+    "lesion_nsd1": "Lesion NSD 1.0",
+    "lesion_f1": "Lesion F1",
     "lesion_tp": "Lesions found",
     "lesion_fp": "False lesions",
     "lesion_fn": "Lesions missed",
 }
-RATIOS = ("dice", "sensitivity", "specificity", "precision", "nsd", "lesion_dice")
+LESION_COUNTS = ("lesion_tp", "lesion_fp", "lesion_fn")
+DISTANCES = ("hd95", "lesion_hd95")
+RATIOS = tuple(metric for metric in METRIC_TITLES if metric not in (*LESION_COUNTS, *DISTANCES))
 MEAN_DICE = "mean_dice"
 """The name of the column that holds the mean Dice over the regions."""
 
