@@ -22,6 +22,14 @@ MODALITY_NAMES = {name: name for name in MODALITIES} | {
 HIGHEST_LABEL = 255
 
 
+def find_modalities(names: object) -> tuple[str, ...]:
+    """Some of `MODALITIES`, in that order, from a list of their names or from a text like `t1ce,flair`."""
+    words = re.findall(r"\w+", str(names).lower())
+    if not words or any(word not in MODALITY_NAMES for word in words):
+        raise ValueError(f"the modalities must be some of {', '.join(MODALITIES)}, not {names}")
+    return tuple(modality for modality in MODALITIES if modality in map(MODALITY_NAMES.get, words))
+
+
 class Tissue(IntEnum):
     """The numbering used inside gliobench, whatever the files use."""
 

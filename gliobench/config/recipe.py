@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from gliobench.config.labels import MODALITIES, find_modalities
 from gliobench.config.schema import Frozen
 
 MAX_PATCH_SIDE = 512
@@ -32,6 +33,7 @@ Side = Annotated[int, Field(gt=0, le=MAX_PATCH_SIDE)]
 Sides = Annotated[
     tuple[Side, Side, Side], BeforeValidator(lambda sides: (sides,) * 3 if isinstance(sides, int) else sides)
 ]
+Modalities = Annotated[tuple[str, ...], BeforeValidator(find_modalities)]
 Normalisation = Literal["zscore", "clipped-zscore"]
 Extent = Literal["brain", "volume"]
 Precision = Literal["float32", "bfloat16", "float16"]
@@ -212,11 +214,15 @@ class Infer(Frozen):
     """Test-time augmentation: average the predictions for all eight mirror images."""
     threshold: float = Field(default=0.5, gt=0, lt=1)
     """The probability above which a voxel is in a region."""
+    modalities: Modalities = MODALITIES
+    """The modalities that the network is shown. Any other is set to 0, as `augment.drop_modality` does in training."""
 
 
 class Post(Frozen):
     """Post-processing of the predicted label map."""
 
+    brain_only: bool = False
+    """Mark no tumour where all four scans are 0."""
     min_lesion_share: Fraction = 0.0
     """Remove connected components of the tumour that are smaller than this fraction of the largest one."""
     min_enhancing: NonNegativeInt = 0

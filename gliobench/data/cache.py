@@ -76,6 +76,11 @@ class CachedCase:
                     target[*in_window] = plane[*in_brain]
         return scans
 
+    def brain_mask(self) -> Array:
+        """Within `summary.brain`, where any of the scans is not 0."""
+        with safe_open(self.path, "numpy") as file:
+            return np.unpackbits(file.get_tensor("mask"), axis=-1, count=self.summary.brain.shape[-1]).view(bool)
+
     def tumour(self) -> Array:
         """The label file's values within `summary.tumour`."""
         with safe_open(self.path, "numpy") as file:
@@ -116,7 +121,7 @@ def _prepare(case: Case, cache: Path) -> CachedCase | list[str]:
     files = list(dict.fromkeys([*case.scans.values(), *([case.label] if case.label else [])]))
     if absent := [f"{file} does not exist, or is a link to nothing." for file in files if not file.is_file()]:
         return absent
-    cache_key = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels]
+    cache_key = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels, list(case.scans)]
     path = cache / f"{digest(cache_key)[:32]}.safetensors"
     stats = [file.stat() for file in files]
     sources = digest([CACHE_VERSION, [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]])

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -183,27 +183,30 @@ def find_scanned(root: Path, advice: str, must_have_scans: bool = True) -> dict[
     return found
 
 
-def try_completing(found: list[CaseFiles[Path]]) -> tuple[list[Case], list[Problem]]:
+def try_completing(
+    found: list[CaseFiles[Path]], modalities: Sequence[str] = MODALITIES
+) -> tuple[list[Case], list[Problem]]:
     """The cases that have one file of each kind, and what is missing or duplicated in the others."""
     cases, problems = [], []
     for case in found:
         files, causes = {}, []
-        for kind in (*MODALITIES, SEG):
+        for kind in (*modalities, SEG):
             try:
                 files[kind] = case.single_file(kind)
             except InputError as error:
                 causes.append(str(error))
-        if missing := [modality for modality in MODALITIES if modality not in case.files]:
+        if missing := [modality for modality in modalities if modality not in case.files]:
             location = next((f" in {paths[0].parent}" for paths in case.files.values()), "")
             causes.append(f"{case.id} has no {' or '.join(missing)} scan{location}: add {case.id}_{missing[0]}.nii.gz.")
         problems += [Problem("unusable", cause, case.id) for cause in causes]
         if not causes:
-            scans = {modality: path for modality in MODALITIES if (path := files[modality])}
+            scans = {modality: path for modality in modalities if (path := files[modality])}
             cases.append(Case(case.id, scans, files[SEG], case.channels))
     return cases, problems
 
 
-def complete_cases(found: list[CaseFiles[Path]]) -> list[Case]:
-    cases, problems = try_completing(found)
+def complete_cases(found: list[CaseFiles[Path]], modalities: Sequence[str] = MODALITIES) -> list[Case]:
+    """Cases with just the scans of `modalities`. The cache holds zeros for any other."""
+    cases, problems = try_completing(found, modalities)
     refuse_cases(problems)
     return cases

@@ -1,6 +1,6 @@
 """The statistics by which a scan is normalised, from one histogram of its non-zero voxels."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -18,13 +18,15 @@ class Scaling(NamedTuple):
 
 
 def scalings(voxels: Array) -> dict[Normalisation, Scaling]:
-    """Each normalisation's statistics for int16 or float32 `voxels`, of which some are not zero."""
+    """Each normalisation's statistics for int16 or float32 `voxels`. An absent modality is all zeros."""
     if voxels.dtype == np.int16:
         counts = np.fft.fftshift(np.bincount(voxels.view(np.uint16), minlength=2**16))
         values = np.arange(-(2**15), 2**15)
     else:
         values, counts = np.unique(voxels, return_counts=True)
     present = (values != 0) & (counts > 0)
+    if not present.any():
+        return dict.fromkeys(get_args(Normalisation), Scaling(0.0, 0.0, 0.0, 1.0))
     values, counts = values[present].astype(np.float64), counts[present]
     return {
         "zscore": _scaling(values, counts, values[0], values[-1]),

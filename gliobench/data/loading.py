@@ -32,7 +32,7 @@ def load_case(case: Case) -> LoadedCase | list[str]:
     errors: dict[str, None] = {}
     first: Volume | None = None
     scans, tumour, labels, values = [], EMPTY_BOX, np.zeros(EMPTY_BOX.shape, np.uint8), set[int]()
-    kinds = (*MODALITIES, SEG) if case.label else MODALITIES
+    kinds = (*case.scans, SEG) if case.label else tuple(case.scans)
     for kind in kinds:
         try:
             volume = read_volume(case.label) if kind == SEG and case.label else case.read(kind, read_once)
@@ -47,7 +47,11 @@ def load_case(case: Case) -> LoadedCase | list[str]:
                 tumour, labels = tumour_of(nearest(voxels, shape), volume.source)
         except InputError as error:
             errors[str(error)] = None
-    return list(errors) if errors or first is None else LoadedCase(first.geometry, scans, tumour, labels, values)
+    if errors or first is None:
+        return list(errors)
+    present = dict(zip(case.scans, scans, strict=True))
+    scans = [present.get(modality, np.zeros_like(scans[0])) for modality in MODALITIES]
+    return LoadedCase(first.geometry, scans, tumour, labels, values)
 
 
 def _aligned(volume: Volume, first: Volume) -> Array:

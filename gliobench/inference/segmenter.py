@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import LabelScheme
+from gliobench.config.labels import MODALITIES, LabelScheme
 from gliobench.config.recipe import Post, Recipe
 from gliobench.data.boxes import Box, Window
 from gliobench.data.cache import CachedCase
@@ -57,6 +57,9 @@ class Predictor:
         window, raw = self.raw(source)
         scaling = torch.tensor(summary.scalings[data.normalise], dtype=torch.float32)
         scans = normalise(self.hardware.send(raw), self.hardware.send(scaling))
+        for channel, modality in enumerate(MODALITIES):
+            if modality not in infer.modalities:
+                scans[:, channel] = 0
         self.network.eval()
         torch.backends.cudnn.benchmark = infer.tiled  # without a sliding window, each case has a new shape
         with memory_advice("Set infer.tiled=true to use a sliding window, with a smaller data.patch if need be."):
@@ -118,7 +121,8 @@ class _Prediction(NamedTuple):
 
     def tissues(self) -> Array:
         tissues = np.zeros(self.case.summary.shape, np.uint8)
-        tissues[self.case.summary.brain.slices] = self.brain_tissues
+        in_brain = self.case.brain_mask() if self.post.brain_only else True
+        tissues[self.case.summary.brain.slices] = self.brain_tissues * in_brain
         postprocess(tissues, self.post)
         return tissues
 

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.metadata import entry_points
 from importlib.resources import files
 from pathlib import Path
@@ -51,11 +52,13 @@ class Model:
         return {key: value for key, value in variant.items() if key != "summary"}
 
     def recipe_tables(self) -> dict[str, Table]:
-        """Each recipe as written: the shared one, overlaid with the model's table of that name."""
+        """Each recipe as written: the base, then the shared one, then the model's table of that name."""
         own = {name: table for name, table in self.tables.items() if name not in _NOT_RECIPES}
-        shared = {name: read_toml(files("gliobench.config.recipes") / f"{name}.toml") for name in SHARED_RECIPES}
+        shared = {name: _shipped_table(name) for name in SHARED_RECIPES}
         names = sorted(own | shared, key=lambda name: (name != "paper", name))
-        return {name: _overlay(shared.get(name, {}), own.get(name, {})) for name in names}
+        return {
+            name: _overlay(_overlay(_shipped_table("base"), shared.get(name, {})), own.get(name, {})) for name in names
+        }
 
     @property
     def default_recipe(self) -> str:
@@ -72,11 +75,12 @@ class Model:
             name = str(from_file.pop("base", ""))
         name = (name or default or self.default_recipe).lower()
         base = choose(f"{self.name} recipe", name, self.recipe_tables())
+        version = base.pop("version")
         table = _overlay(base, self.variant_settings)
         recipe = self._resolved(_overlay(_overlay(table, from_file), settings or {}))
         # A factory may have options without defaults, and then the base alone cannot be resolved.
         unchanged = self._resolved(base) if self.name in MODELS else Recipe.parse(base, "recipe")
-        return Method(self, recipe, name, differences(unchanged, recipe), unchanged)
+        return Method(self, recipe, name, version, differences(unchanged, recipe), unchanged)
 
     def _resolved(self, table: Table) -> Recipe:
         recipe = Recipe.parse(table, "recipe")
@@ -92,6 +96,7 @@ class Method:
     recipe: Recipe
     recipe_name: str
     """The shipped recipe that `recipe` is based on."""
+    recipe_version: int
     recipe_changes: Table
     """The dotted keys in which `recipe` differs from the shipped one."""
     shipped_recipe: Recipe
@@ -100,6 +105,11 @@ class Method:
 def differences(before: Recipe, after: Recipe) -> Table:
     was, now = (flatten(recipe.model_dump(mode="json")) for recipe in (before, after))
     return {key: value for key, value in now.items() if value not in (was.get(key), None)}
+
+
+@cache
+def _shipped_table(name: str) -> Table:
+    return read_toml(files("gliobench.config.recipes") / f"{name}.toml")
 
 
 def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> Table:

@@ -136,7 +136,7 @@ def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
         )
     recipe = Recipe.parse(nest(flatten(result.recipe.model_dump()) | flatten(settings)), "recipe")
     changes = result.recipe_changes | differences(result.recipe, recipe)
-    method = Method(model, recipe, result.recipe_name, changes, result.recipe)
+    method = Method(model, recipe, result.recipe_name, result.recipe_version, changes, result.recipe)
     return Member(method, folder.weights, result.weights_digest, find_scheme(result.labels), result)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from gliobench.config.labels import Anatomy
+from gliobench.config.recipe import Recipe
 from gliobench.config.task import Task, find_task
 from gliobench.data.cohort import Cohort
 from gliobench.errors import InputError
@@ -57,10 +58,10 @@ class Experiment:
             check_contract(self.method.model, self.method.recipe, anatomy)
         return replace(self, anatomy=anatomy)
 
-    def network(self) -> nn.Module:
-        """The network as it is before its first step."""
+    def network(self, recipe: Recipe | None = None) -> nn.Module:
+        """The network as it is before its first step. `recipe` is that of a stored run, which may be older."""
         seed_torch(self.seed, torch.device("cpu"))
-        network = build(self.method.model, self.method.recipe, self.anatomy)
+        network = build(self.method.model, recipe or self.method.recipe, self.anatomy)
         if self.pretrained_weights:
             pretrained.start_from(network, self.pretrained_weights)
         return network

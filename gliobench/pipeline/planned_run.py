@@ -19,6 +19,7 @@ from gliobench.io.files import PathLike
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import Fold, evaluation_split, plan_evaluation, plan_training, training_splits
+from gliobench.pipeline.resuming import is_continued_by
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
 from gliobench.results.run import start_cross_validation
@@ -72,15 +73,20 @@ def plan_training_runs(experiment: Experiment, cohort: Cohort, fold: Fold, optio
         if len(set(distributed.all_gather((requested.data_digest, requested.split_digest)))) > 1:
             raise InputError("The processes have found different scans. Give every machine the same --data.")
         folder = _run_folder(requested, options.out, among_folds=fold == "all")
-        recipe = _resolve_auto(requested, folder, options.device)
-        runs.append(PlannedRun(plan_training(experiment, cohort, split, recipe), cohort, split, folder))
+        if begun := _begun_run(requested, folder, split):
+            runs.append(PlannedRun(begun[0], cohort, begun[1], folder))
+        else:
+            recipe = _resolve_auto(requested, folder, options.device)
+            runs.append(PlannedRun(plan_training(experiment, cohort, split, recipe), cohort, split, folder))
     return runs
 
 
 def plan_evaluation_run(ensemble: Ensemble, task: Task, cohort: Cohort, options: RunOptions) -> PlannedRun:
     split = evaluation_split(ensemble, cohort)
     plan = plan_evaluation(ensemble, task, cohort, split)
-    return PlannedRun(plan, cohort, split, _run_folder(plan, options.out, among_folds=False))
+    folder = _run_folder(plan, options.out, among_folds=False)
+    finished = folder.stored_plan() if folder.result_file.exists() else None
+    return PlannedRun(finished if finished and is_continued_by(finished, plan) else plan, cohort, split, folder)
 
 
 @distributed.rank_zero_only
@@ -108,6 +114,19 @@ def _run_folder(plan: Plan, out: PathLike | None, among_folds: bool) -> RunFolde
     if not out:
         return RunFolder(RUNS / plan.name)
     return RunFolder(Path(out, f"fold{plan.fold}") if among_folds else Path(out))
+
+
+@distributed.rank_zero_only
+def _begun_run(requested: Plan, folder: RunFolder, split: Split) -> tuple[Plan, Split] | None:
+    """The plan and split that the run in `folder` began with, if it is the one asked for."""
+    stored = folder.stored_plan()
+    if not (stored and is_continued_by(stored, requested)):
+        return None
+    if stored.split_digest == requested.split_digest:
+        return stored, split
+    if not folder.patients_file.exists():
+        return None
+    return stored, Split(stored.fold, {case: member.part for case, member in folder.memberships().items()})
 
 
 @distributed.rank_zero_only

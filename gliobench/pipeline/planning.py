@@ -121,6 +121,7 @@ def make_plan(
         evaluates=list(evaluates),
         task=task,
         recipe_name=method.recipe_name,
+        recipe_version=method.recipe_version,
         recipe_changes=method.recipe_changes,
         recipe=recipe,
         fold=split.fold,

@@ -97,7 +97,10 @@ class Stages:
     def learner(self, run: PlannedRun, experiment: Experiment) -> Learner:
         hardware = Hardware(self.options.device, cast(Precision, run.plan.recipe.train.precision))
         return Learner(
-            experiment.network(), run.plan.recipe, hardware, find_unused_parameters=bool(run.plan.model_digest)
+            experiment.network(run.plan.recipe),
+            run.plan.recipe,
+            hardware,
+            find_unused_parameters=bool(run.plan.model_digest),
         )
 
     def use_trained(self, run: PlannedRun, ensemble: Ensemble) -> TrainedNetworks:

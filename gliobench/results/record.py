@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, JsonValue
 
@@ -63,6 +63,7 @@ class Plan(Stored):
     """For an evaluation, a digest of each ensemble member's weights and settings. Empty for a run that trains."""
     task: Task
     recipe_name: str = Field(pattern=r"^[\w-]+$")
+    recipe_version: int = 1
     recipe_changes: dict[str, JsonValue]
     """The dotted keys in which `recipe` departs from the shipped recipe of that name."""
     recipe: Recipe
@@ -121,7 +122,7 @@ class Plan(Stored):
 
 
 class Membership(Frozen):
-    part: str
+    part: Literal["train", "val", "test"]
     patient: str
     marks: list[str]
     """Identifiers that recognise the same patient in another cohort, or under another name."""

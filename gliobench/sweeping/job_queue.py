@@ -12,6 +12,7 @@ from gliobench.io.files import PathLike, digest
 from gliobench.models.registry import differences
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import Fold, check_fold, plan_training, training_splits
+from gliobench.pipeline.resuming import is_continued_by
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
 from gliobench.sweeping.jobs import Failure, Job
@@ -113,7 +114,7 @@ class JobQueue:
 def _is_finished(run: Path, plan: Plan) -> bool:
     """A folder that holds a different run counts as unfinished, so that the job reports the conflict."""
     folder = RunFolder(run)
-    return folder.result_file.exists() and folder.result().identity(resolved=False) == plan.identity(resolved=False)
+    return folder.result_file.exists() and is_continued_by(folder.result(), plan)
 
 
 def _is_evaluated(evaluation: Path, run: Path, plan: Plan) -> bool:
