@@ -7,7 +7,7 @@ from gliobench.config.labels import Tissue
 from gliobench.config.task import Task, find_task
 from gliobench.data.cohort import Cohort, inspect_cohort
 from gliobench.data.problems import CheckResult
-from gliobench.errors import InputError, abridged, counted
+from gliobench.errors import abridged, counted
 from gliobench.io.files import PathLike
 from gliobench.portal.uploads import check_upload
 
@@ -23,12 +23,10 @@ def check(
 ) -> CheckResult:
     """Check the data of `task` as `run` would or, given `zip`, an archive for that edition's portal.
 
-    With `partial`, missing cases are not reported as a problem.
+    With `zip`, `data` is the download of the validation scans. With `partial`, missing cases are not a problem.
     """
     if zip is not None:
-        if data is not None:
-            raise InputError("Check either --data or --zip, one at a time.")
-        return check_upload(str(task), zip, partial)
+        return check_upload(str(task), zip, partial, data)
     chosen_task = find_task(task)
     cohort, problems = inspect_cohort(chosen_task, data, cache, jobs, partial)
     return CheckResult(len(cohort.cases), problems, _facts(chosen_task, cohort) if cohort.cases else {})

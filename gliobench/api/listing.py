@@ -1,7 +1,7 @@
 """`gliobench list`: the available models, tasks, recipes and sweeps."""
 
 from gliobench.config.official_cases import training_folds
-from gliobench.config.task import shipped_tasks
+from gliobench.config.task import Task, shipped_tasks
 from gliobench.errors import choose
 from gliobench.models.registry import installed_models, with_variants
 from gliobench.sweeping.spec import shipped_sweeps
@@ -42,12 +42,18 @@ def _tasks() -> Rows:
         {
             "name": task.name,
             "summary": task.title,
-            "cases": str(len(training_folds(task.edition)) if task.edition else task.cases or "any"),
-            "split": "five shipped folds" if task.edition else "7:1:2",
+            "cases": _size(task),
+            "split": "five fixed folds" if task.edition else "7:1:2",
             "protocol": task.protocol,
         }
         for task in shipped_tasks().values()
     ]
+
+
+def _size(task: Task) -> str:
+    if task.case_ids:
+        return "any copy"
+    return str(len(training_folds(task.edition)) if task.edition else task.cases or "any")
 
 
 def _sweeps() -> Rows:

@@ -1,12 +1,17 @@
 """The official BraTS cases: whose scan each one is, and that patient's fold."""
 
 import csv
+import hashlib
 import re
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-_BRATS_2023_ID = re.compile(r"(brats-[a-z]+-\d{5})-\d{3}")
+from gliobench.config.task import FOLDS
+
+# From 2023 on, an ID is a track and a patient's number, then a time point. GoAT's have none, and hide the patient.
+_ID_WITH_TIME_POINT = re.compile(r"(brats-[a-z]+-\d{5})-\d{3}")
+_NUMBERED_GLIOMA = re.compile(r"(?:brats2021_|brats-gli-)(\d{5})")
 _BRATS_2017_OR_2018 = re.compile(r"^brats1[78]_")
 
 
@@ -41,8 +46,12 @@ def official_case(case: str) -> OfficialCase | None:
 
 
 def is_official(case: str) -> bool:
-    """Whether `case` is in the official list, so that its patient is known."""
     return official_case(case) is not None
+
+
+def has_known_patient(case: str) -> bool:
+    """Whether the ID of `case` is enough to recognise its patient in any other edition."""
+    return is_official(case) or bool(_ID_WITH_TIME_POINT.fullmatch(case.lower()))
 
 
 def patient_of(case: str) -> str:
@@ -50,5 +59,23 @@ def patient_of(case: str) -> str:
     name = _BRATS_2017_OR_2018.sub("brats19_", case.lower())
     if name in official_cases() and official_cases()[name].patient:
         return official_cases()[name].patient
-    visit = _BRATS_2023_ID.fullmatch(name)
-    return visit[1] if visit else name
+    visit = _ID_WITH_TIME_POINT.fullmatch(name)
+    return _patients_by_number().get(visit[1], visit[1]) if visit else name
+
+
+def fold_of(case: str) -> int:
+    """The patient's shipped fold, or else one from a hash of the patient: it never depends on the other cases."""
+    patient = patient_of(case)
+    return _shipped_folds().get(patient, int(hashlib.sha256(patient.encode()).hexdigest(), 16) % FOLDS)
+
+
+@cache
+def _patients_by_number() -> dict[str, str]:
+    """Some numbers of 2021 and 2023 recur in 2024. They may be the same people, so they are treated as such."""
+    numbered = ((_NUMBERED_GLIOMA.match(name), row.patient) for name, row in official_cases().items() if row.patient)
+    return {f"brats-gli-{match[1]}": patient for match, patient in numbered if match}
+
+
+@cache
+def _shipped_folds() -> dict[str, int]:
+    return {row.patient: int(row.fold) for row in official_cases().values() if row.fold}

@@ -4,10 +4,11 @@ import os
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from gliobench.config.editions import EDITIONS, CaseIds, find_edition
 from gliobench.config.labels import ADULT, Anatomy, LabelScheme, find_scheme
 from gliobench.config.protocols import find_protocol
 from gliobench.config.schema import Frozen, read_toml
@@ -15,7 +16,7 @@ from gliobench.errors import choose
 
 FOLDS = 5
 
-Edition = Literal["brats2019", "brats2020", "brats2021", "brats2023"]
+EditionName = Annotated[str, AfterValidator(lambda name: find_edition(name).name)]
 TaskName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 SchemeName = Annotated[str, AfterValidator(lambda text: find_scheme(text).name)]
 
@@ -28,9 +29,11 @@ class Task(Frozen):
     protocol: str = "brats2021"
     labels: SchemeName | None = None
     """The label scheme. If neither this nor the protocol states it, it is inferred from the files and their names."""
-    edition: Edition | None = None
+    edition: EditionName | None = None
     """Use this edition's training cases and the shipped folds. Without an edition, all cases found are split 7:1:2."""
     split_seed: int = 0
+    skull_stripped: bool = True
+    """Whether the scans are 0 outside the brain. Paediatric scans keep their skull from 2024 on."""
     cases: int | None = Field(default=None, ge=1, le=100_000)
     """How many cases a complete copy has, where no edition lists them."""
     phantoms: bool = False
@@ -50,6 +53,11 @@ class Task(Frozen):
     def scheme(self) -> LabelScheme | None:
         """The label scheme, if it is stated."""
         return find_scheme(self.labels) if self.labels else find_protocol(self.protocol).stated_scheme
+
+    @property
+    def case_ids(self) -> CaseIds | None:
+        """For an edition without an official list: the IDs of its cases. Any copy of it is taken as it is."""
+        return EDITIONS[self.edition].ids if self.edition else None
 
     @property
     def anatomy(self) -> Anatomy:

@@ -3,7 +3,9 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NoReturn
 
+from gliobench.config.editions import CaseIds
 from gliobench.config.labels import MODALITIES
 from gliobench.config.official_cases import is_official, official_cases, training_folds
 from gliobench.config.task import Task
@@ -27,6 +29,8 @@ def select(task: Task, folder: Path, manifest: Manifest) -> Selection:
     if manifest.file:
         return _select_all(task, folder, _from_manifest(folder, manifest, task.source))
     found = find_scanned(folder, task.source)
+    if task.case_ids:
+        return _select_all(task, folder, _cases_of_track(task, task.case_ids, found, folder))
     if task.edition or task.phantoms:
         listed = list(training_folds(task.edition)) if task.edition else phantom_ids(task.cases)
         absent = [case for case in listed if case.lower() not in found]
@@ -89,11 +93,7 @@ def _listed_cases(
     """Those of `found` that the task lists, under their official spelling."""
     cases = [replace(found[case.lower()], id=case) for case in listed if case.lower() in found]
     if not cases:
-        others = abridged([case_files.id for case_files in found.values()], most=3)
-        raise InputError(
-            f"No case of {task.name}, such as {listed[0]}, is in {folder}. It holds {others}.\n"
-            f"{task.source}\nFor other cohorts there is the task 'custom'."
-        )
+        _refuse_folder(task, listed[0], found, folder)
     # One folder may hold several editions, so warn only about labelled cases that no edition trains on.
     wanted = {case.lower() for case in listed}
     if unexpected := [
@@ -103,3 +103,23 @@ def _listed_cases(
     ]:
         log.warning(f"Left out, because {task.name} does not list them for training: {abridged(unexpected, most=4)}.")
     return cases
+
+
+def _cases_of_track(task: Task, ids: CaseIds, found: dict[str, CaseFiles[Path]], folder: Path) -> list[CaseFiles[Path]]:
+    """The labelled cases that have such IDs, under their official spelling. The log names every other case."""
+    of_track = [replace(case_files, id=case) for key, case_files in found.items() if (case := ids.spelling(key))]
+    if not of_track:
+        _refuse_folder(task, ids.example, found, folder)
+    if others := [case_files.id for key, case_files in found.items() if not ids.spelling(key)]:
+        log.warning(f"Left out, because they are not cases of {task.name}: {abridged(others, most=4)}.")
+    if unlabelled := [case_files.id for case_files in of_track if SEG not in case_files.files]:
+        log.warning(f"Left out, because they have no label, like validation cases: {abridged(unlabelled, most=4)}.")
+    return [case_files for case_files in of_track if SEG in case_files.files]
+
+
+def _refuse_folder(task: Task, example: str, found: dict[str, CaseFiles[Path]], folder: Path) -> NoReturn:
+    others = abridged([case_files.id for case_files in found.values()], most=3)
+    raise InputError(
+        f"No case of {task.name}, such as {example}, is in {folder}. It holds {others}.\n"
+        f"{task.source}\nFor other cohorts there is the task 'custom'."
+    )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gliobench.config.official_cases import training_folds
+from gliobench.config.official_cases import fold_of
 from gliobench.config.task import FOLDS, Task
 from gliobench.data.manifests import Manifest, Part
 from gliobench.data.problems import Problem
@@ -74,7 +74,8 @@ def every_split(task: Task, patients: Mapping[str, str], manifest: Manifest | No
     if manifest.parts:
         splits = [Split(0, {case: manifest.parts[case] for case in patients})]
     elif task.edition:
-        splits = [Split(fold, _parts_from_folds(training_folds(task.edition), patients, fold)) for fold in range(FOLDS)]
+        folds = {case: fold_of(case) for case in patients}
+        splits = [Split(fold, _parts_from_folds(folds, patients, fold)) for fold in range(FOLDS)]
     else:
         order = _shuffled_patients(task, patients, manifest.groups)
         splits = [Split(fold, _parts_by_ratio(order, patients, fold)) for fold in range(FOLDS)]

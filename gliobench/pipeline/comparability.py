@@ -1,6 +1,6 @@
 """Why a run's scores may not be comparable with those of a full run on the official task."""
 
-from gliobench.config.official_cases import is_official
+from gliobench.config.official_cases import has_known_patient
 from gliobench.config.task import Task, shipped_tasks
 from gliobench.data.cohort import Cohort
 from gliobench.data.splits import Split
@@ -50,6 +50,7 @@ def _member_caveats(member: Member, task: Task, cohort: Cohort, split: Split) ->
     caveats = list(result.caveats)
     if result.task.name != task.name:
         caveats.append(f"trained on {result.task.name}")
-    if result.data_digest != cohort.digest and not all(map(is_official, [*member.seen_cases(), *split.parts])):
+    are_patients_known = all(map(has_known_patient, [*member.seen_cases(), *split.parts]))
+    if result.data_digest != cohort.digest and not are_patients_known:
         caveats.append(UNKNOWN_OVERLAP)
     return caveats

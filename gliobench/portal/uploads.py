@@ -18,8 +18,10 @@ _IGNORED_PREFIXES = ("__", "._", "~", ".DS_Store")
 _SUFFIX = ".nii.gz"
 
 
-def check_upload(edition: str, archive: PathLike, partial: bool = False) -> CheckResult:
+def check_upload(edition: str, archive: PathLike, partial: bool = False, data: PathLike | None = None) -> CheckResult:
     """Check a zip or tar for the portal of `edition`. With `partial`, missing cases are allowed."""
+    if data is not None:
+        raise InputError("Check either --data or --zip, one at a time.")
     portal = find_portal(edition)
     with files_in_archive(Path(archive)) as members:
         files = [member for member in members if not member.name.startswith(_IGNORED_PREFIXES)]

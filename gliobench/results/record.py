@@ -103,6 +103,8 @@ class Plan(Stored):
         name = f"{model}-{self.task.name}-{self.recipe_name}-fold{fold}-seed{self.seed}"
         fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
         departures = [self.recipe_changes, self.model_digest, self.evaluates]
+        if self.task.case_ids:  # any copy of such a task is complete, and two may differ in their labels alone
+            departures.append(self.data_digest)
         if fixed_cases and not any(departures):
             return name
         if self.evaluates:

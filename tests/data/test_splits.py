@@ -28,7 +28,7 @@ def test_the_folds_test_everyone_once_and_never_share_a_patient(task):
     for fold in range(5):
         split = split_cases(task, scans, fold)
         tested.update(split.cases("test"))
-        assert len({(patient_of(case), part) for case, part in split.parts.items()}) == 1133
+        assert len({(patient_of(case), part) for case, part in split.parts.items()}) == 1131
     assert tested == Counter(list(scans))
 
 
@@ -55,6 +55,14 @@ def test_partial_data_in_an_edition():
         split_cases(BRATS2021, patients, 0)
     with pytest.raises(InputError, match="nothing to train on"):
         split_cases(BRATS2021, distinct([one_per_fold[0]]), None)
+
+
+def test_later_folds_do_not_depend_on_the_copy_or_the_year():
+    cases = [f"BraTS-PED-{number:05}-{visit}" for number in range(60) for visit in ("000", "100")]
+    for fold in range(5):
+        whole = split_cases(find_task("brats2026-peds"), distinct(cases), fold).parts
+        assert split_cases(find_task("brats2023-peds"), distinct(cases[::3]), fold).parts.items() < whole.items()
+        assert len({(case[:-4], part) for case, part in whole.items()}) == 60
 
 
 def test_in_an_edition_a_copy_of_a_test_scan_is_not_trained_on():
