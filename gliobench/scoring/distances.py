@@ -1,11 +1,11 @@
 """Exact percentiles of the distances between surfaces, for the Hausdorff distance, without a distance transform.
 
 A percentile is one entry of a sorted list. Cheap bounds show that most distances are below or above that entry, so only
-the rest are computed. A surface is a sorted array of flat indices into a grid with an empty border of `BORDER` voxels.
+the rest are computed. A surface is an array of flat indices into a grid with an empty border of `BORDER` voxels.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,12 +15,12 @@ from pykdtree.kdtree import KDTree
 from gliobench.config.arrays import Array
 
 BORDER = 2
+ROUNDING_MM = 1e-6
 _NEIGHBOURS = np.indices((2 * BORDER + 1,) * 3).reshape(3, -1).T - BORDER
 # Points in a cubic cell with these side lengths share one KD-tree query. Undecided points are then queried one by one.
 _CELL_SIDES = (8, 3)
 _FEW_POINTS = 1500
 _BINS_PER_STEP = 8
-_ROUNDING_MM = 1e-6
 
 
 class VoxelGrid:
@@ -30,11 +30,12 @@ class VoxelGrid:
         self.step_mm = float(spacing_mm.min())
         self._marks = np.zeros(math.prod(shape), bool)
 
-    def shells(self) -> Iterator[tuple[float, Array]]:
+    @cached_property
+    def shells(self) -> list[tuple[float, Array]]:
         """Each distance between voxels, up to `BORDER` times the finest spacing, with its flat index offsets."""
         lengths = np.linalg.norm(_NEIGHBOURS * self.spacing_mm, axis=1)
-        for length in np.unique(lengths[lengths <= BORDER * self.step_mm]).tolist():
-            yield length, _NEIGHBOURS[lengths == length] @ self.strides
+        distinct = sorted(set(lengths[lengths <= BORDER * self.step_mm].tolist()))
+        return [(length, _NEIGHBOURS[lengths == length] @ self.strides) for length in distinct]
 
     def touches(self, points: Array, offsets: Array, surface: Array) -> Array:
         """For each point, whether one of `offsets` leads from it to `surface`."""
@@ -75,7 +76,7 @@ class Surface:
     def weight_within(self, other: "Surface", tolerance_mm: float) -> float:
         """The weight of the points that are no further than `tolerance_mm` from `other`."""
         within = np.zeros(len(self.points), bool)
-        for length, offsets in self.grid.shells():
+        for length, offsets in self.grid.shells:
             if length > tolerance_mm:
                 break
             within[~within] = self.grid.touches(self.points[~within], offsets, other.points)
@@ -99,7 +100,7 @@ class Surface:
         from_surface[used] = self.distances(np.array(np.unravel_index(used, counts)) * side + (side - 1) / 2)
 
         offsets = np.indices((side,) * 3).reshape(3, -1) - (side - 1) / 2
-        from_centre = np.linalg.norm(self.grid.millimetres(offsets), axis=1) + _ROUNDING_MM
+        from_centre = np.linalg.norm(self.grid.millimetres(offsets), axis=1) + ROUNDING_MM
         z, y, x = coordinates - cells * side
         distance, slack = from_surface.take(cell), from_centre.take((z * side + y) * side + x)
         return distance - slack, distance + slack
@@ -120,7 +121,7 @@ def distances_at(directions: Sequence[tuple[Surface, Surface]], thresholds: Sequ
     grid, found, reached = directions[0][0].grid, list[float](), 0.0
     remaining = [(source.points, source.weights, target) for source, target in directions]
     # Look up short distances directly in the grid, nearest first, for as long as the thresholds seem within reach.
-    for length, offsets in grid.shells():
+    for length, offsets in grid.shells:
         hits = [grid.touches(points, offsets, target.points) for points, _, target in remaining]
         gained = sum(float(weights[hit].sum()) for (_, weights, _), hit in zip(remaining, hits, strict=True))
         reached += gained

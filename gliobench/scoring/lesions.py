@@ -1,119 +1,153 @@
-"""The lesion-wise scores of BraTS 2023."""
+"""Dividing a mask into lesions: connected components, grouped by dilation and merged by a companion region."""
 
-import math
-from itertools import combinations
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-import cc3d
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.config.protocols import LesionRule
-from gliobench.data.boxes import Box, bounding_box
 from gliobench.scoring.distances import Surface
-from gliobench.scoring.surfaces import ElementSurfaces, area_hd95
-from gliobench.scoring.table import CaseScores
+from gliobench.scoring.masks import Mask
+from gliobench.scoring.runs import Runs
+
+_UNTOUCHED = np.iinfo(np.int64).max
 
 
+@dataclass(frozen=True)
 class Lesions:
-    """The true lesions of up to eight masks, each stored as one bit of `masks`.
+    """The lesions of a mask, numbered from 1. What has been deleted is numbered 0."""
 
-    A lesion's footprint is its dilated mask, so the empty border of `masks` must be wider than the dilation.
+    mask: Mask
+    numbers: Array
+    """The lesion of each run of the mask."""
+    dilated: Sequence[Runs]
+    """The mask after 0, 1, 2 and more dilations. The last are the lesions' footprints."""
+    footprint_numbers: Array
+
+    @classmethod
+    def of(cls, mask: Mask, dilations: int = 0) -> "Lesions":
+        """The voxels within one connected component of the dilated mask are a lesion.
+
+        Dilation is not clipped at the volume's edge. Footprints that meet outside the volume also meet inside it.
+        """
+        dilated = [mask.runs]
+        for _ in range(dilations):
+            dilated.append(dilated[-1].dilated())
+        components = dilated[-1].components()
+        return cls(mask, components[dilated[-1].run_at(mask.runs.starts)], dilated, components)
+
+    @property
+    def footprints(self) -> Runs:
+        return self.dilated[-1]
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.numbers.max(initial=0))
+
+    @cached_property
+    def sizes(self) -> Array:
+        """In voxels, by number."""
+        return np.bincount(self.numbers, self.mask.runs.stops - self.mask.runs.starts, minlength=1)
+
+    def larger_than(self, voxels: float) -> "Lesions":
+        return self._renumbered(np.where(self.sizes > voxels, np.arange(self.count + 1), 0))
+
+    def merged_by(self, companions: "Lesions") -> "Lesions":
+        """Lesions become one if the first companion that they touch is the same. This is not transitive."""
+        once_dilated = self.dilated[1]
+        ours, theirs = once_dilated.overlapping(companions.mask.runs.starts, companions.mask.runs.stops)
+        lesions = self.footprint_numbers[self.footprints.run_at(once_dilated.starts)][ours]
+        first_touched = np.full(self.count + 1, _UNTOUCHED)
+        np.minimum.at(first_touched, lesions, companions._scan_order[companions.numbers[theirs]])
+        first_touched[0] = _UNTOUCHED
+        keys, touching = np.arange(self.count + 1), first_touched != _UNTOUCHED
+        keys[touching] = len(keys) + first_touched[touching]
+        return self._renumbered(keys)
+
+    @cached_property
+    def _scan_order(self) -> Array:
+        """The organisers number lesions by the first voxel of the footprint, in the file's axes with k fastest."""
+        maps, dilations = self.mask.maps, len(self.dilated) - 1
+        starts = maps.file_indices(self.mask.runs.starts)
+        # A dilation steps along two axes at most, and stops at the volume's edge. i and j have the first call on it.
+        steps = np.minimum(starts, dilations)
+        steps[2] = np.minimum(steps[2], 2 * dilations - steps[0] - steps[1])
+        first_voxels = np.full(self.count + 1, _UNTOUCHED)
+        np.minimum.at(first_voxels, self.numbers, np.ravel_multi_index(tuple(starts - steps), maps.volume_shape[::-1]))
+        first_voxels[0] = _UNTOUCHED
+        return first_voxels
+
+    def _renumbered(self, keys: Array) -> "Lesions":
+        """`keys` has one for each number. Lesions with the same key become one, and those with 0 are deleted."""
+        numbers = np.unique(keys, return_inverse=True)[1]
+        return replace(self, numbers=numbers[self.numbers], footprint_numbers=numbers[self.footprint_numbers])
+
+    def union(self, numbers: Sequence[int]) -> "Mask | LesionUnion":
+        """A lesion that is the whole mask is given as the mask, so that what was measured on that is reused."""
+        return self.mask if self.count == 1 and not self.sizes[0] else LesionUnion(self, numbers)
+
+    @cached_property
+    def voxel_surfaces(self) -> "_SurfaceByLesion":
+        surface = self.mask.voxel_surface
+        return _SurfaceByLesion(surface, self._numbers_at(surface.points))
+
+    @cached_property
+    def element_surfaces(self) -> "_SurfaceByLesion":
+        return _SurfaceByLesion(self.mask.element_surface, self._numbers_at(self.mask.element_voxels))
+
+    def _numbers_at(self, voxels: Array) -> Array:
+        # In the narrowest type, a stable sort of these is a radix sort.
+        return self.numbers.astype(np.min_scalar_type(self.count))[self.mask.runs.run_at(voxels)]
+
+
+class LesionUnion:
+    """Some lesions of a mask. Two lesions never share a block of 2x2x2 voxels, so the surface of any set of them is
+    a part of the mask's surface, and need not be computed again.
     """
 
-    def __init__(self, masks: Array, true_bits: int, elements: ElementSurfaces, rule: LesionRule) -> None:
-        self.masks, self.elements, self.rule = masks, elements, rule
-        true = masks & np.uint8(true_bits)
-        tight, margin = bounding_box(true), rule.dilations + 1
-        self.box = tight if tight.empty else Box(*(np.array(tight) + np.array([[-margin], [margin]])).tolist())
-        self.footprints = _dilated(np.ascontiguousarray(true[self.box.slices]), rule.dilations)
+    def __init__(self, lesions: Lesions, numbers: Sequence[int]) -> None:
+        self.lesions, self.numbers = lesions, numbers
 
-    def scores(self, predicted_bit: int, true_bit: int, penalty_mm: float) -> CaseScores:
-        components, component_count = _connected_components(self.masks, predicted_bit)
-        footprints, lesion_count = _connected_components(self.footprints, true_bit)
+    @cached_property
+    def voxel_surface(self) -> Surface:
+        return self.lesions.voxel_surfaces.of(self.numbers)
 
-        # For each voxel in a footprint: its true lesion, its predicted connected component, and whether it is tumour.
-        inside = footprints != 0
-        lesion_ids, component_ids = footprints[inside].astype(np.intp), components[self.box.slices][inside]
-        is_true, is_predicted = (self.masks[self.box.slices][inside] & true_bit) != 0, component_ids != 0
-        volumes = np.bincount(lesion_ids[is_true], minlength=lesion_count + 1)
-        overlaps = np.bincount(lesion_ids[is_true & is_predicted], minlength=lesion_count + 1)
-        contacts = _distinct(lesion_ids[is_predicted] * (component_count + 1) + component_ids[is_predicted])
-        contact_lesions, contact_components = np.divmod(contacts, component_count + 1)
-
-        kept = np.flatnonzero(volumes * math.prod(self.elements.grid.spacing_mm) > self.rule.ignored_mm3)
-        found = np.intersect1d(kept, contact_lesions)
-        false_positives = component_count - len(np.unique(contact_components))
-        dice, hd95 = 0.0, penalty_mm * (len(kept) - len(found) + false_positives)
-        if found.size:
-            sizes = cc3d.statistics(components, no_slice_conversion=True)["voxel_counts"]
-            predicted, true = (
-                self._component_surfaces(predicted_bit, components),
-                self._component_surfaces(true_bit, self._uncropped(footprints)),
-            )
-            for lesion in found:
-                match = contact_components[slice(*contact_lesions.searchsorted([lesion, lesion + 1]))]
-                dice += 2 * overlaps[lesion] / (volumes[lesion] + int(sizes[match].sum()))
-                hd95 += area_hd95(predicted.surface(match), true.surface(np.array([lesion])))
-        count = len(kept) + false_positives
-        return {
-            "lesion_dice": float(dice / count) if count else 1.0,
-            "lesion_hd95": hd95 / count if count else 0.0,
-            "lesion_tp": len(found),
-            "lesion_fp": false_positives,
-            "lesion_fn": len(kept) - len(found),
-        }
-
-    def _uncropped(self, cropped: Array) -> Array:
-        whole = np.zeros(self.masks.shape, cropped.dtype)
-        whole[self.box.slices] = cropped
-        return whole
-
-    def _component_surfaces(self, bit: int, labels: Array) -> "_ComponentSurfaces":
-        surface, voxels = self.elements.with_voxels(bit)
-        return _ComponentSurfaces(surface, labels.ravel()[voxels])
+    @cached_property
+    def element_surface(self) -> Surface:
+        return self.lesions.element_surfaces.of(self.numbers)
 
 
-class _ComponentSurfaces:
-    """A mask's surface, sorted by connected component. Two components never share a block of 2x2x2 voxels, so the
-    surface of any set of them is the union of their elements, and need not be computed again.
-    """
+class _SurfaceByLesion:
+    def __init__(self, whole: Surface, numbers: Array) -> None:
+        self.whole, self.order = whole, numbers.argsort(kind="stable")
+        self.starts = np.concatenate([[0], np.bincount(numbers).cumsum()])
 
-    def __init__(self, whole: Surface, labels: Array) -> None:
-        self.whole, self.order = whole, labels.argsort(kind="stable")
-        self.starts = np.concatenate([[0], np.bincount(labels).cumsum()])
-
-    def surface(self, labels: Array) -> Surface:
-        chosen = np.concatenate([self.order[self.starts[label] : self.starts[label + 1]] for label in labels])
+    def of(self, numbers: Sequence[int]) -> Surface:
+        chosen = np.concatenate([self.order[self.starts[number] : self.starts[number + 1]] for number in numbers])
         return Surface(self.whole.grid, self.whole.points[chosen], self.whole.weights[chosen])
 
 
-def _connected_components(masks: Array, bit: int) -> tuple[Array, int]:
-    """The 26-connected components of one mask, and how many there are."""
-    mask = (masks & np.uint8(bit)) != 0
-    if not mask.any():
-        return np.zeros(mask.shape, np.uint8), 0
-    labels, count = cc3d.connected_components(mask, connectivity=26, return_N=True)
-    return labels, int(count)
+def _lesion_pairs(first: Array, second: Array, voxels: Array) -> tuple[Array, Array, Array]:
+    """The distinct pairs of lesion numbers, in rising order and without 0, and the sum of `voxels` for each."""
+    base = int(second.max(initial=0)) + 1
+    pairs = first * base + second
+    # Neighbouring runs mostly give the same pair, so adding those up first leaves little to sort.
+    changes = np.flatnonzero(np.diff(pairs, prepend=-1))
+    distinct, which = np.unique(pairs[changes], return_inverse=True)
+    totals = np.bincount(which, np.add.reduceat(voxels, changes))
+    first, second = np.divmod(distinct, base)
+    kept = (first > 0) & (second > 0)
+    return first[kept], second[kept], totals[kept]
 
 
-def _distinct(values: Array) -> Array:
-    """Like `np.unique`, but faster: it first drops the long runs of equal values that neighbouring voxels give."""
-    return np.unique(values[np.flatnonzero(np.diff(values, prepend=-1))])
+def shared_voxels(true: Lesions, predicted: Lesions) -> tuple[Array, Array, Array]:
+    """Each true and predicted lesion that overlap, and in how many voxels."""
+    true_runs, predicted_runs, voxels = true.mask.runs.intersection(predicted.mask.runs)
+    return _lesion_pairs(true.numbers[true_runs], predicted.numbers[predicted_runs], voxels)
 
 
-def _dilated(masks: Array, times: int) -> Array:
-    """Binary dilation by the 18-neighbourhood, which is the union of a 3x3 square in each of the three planes."""
-
-    def widened(flat: Array, step: int) -> Array:
-        wide = flat.copy()
-        wide[step:] |= flat[:-step]
-        wide[:-step] |= flat[step:]
-        return wide
-
-    flat = masks.ravel()
-    for _ in range(times if masks.size else 0):
-        first, second, third = (
-            widened(widened(flat, step), other_step) for step, other_step in combinations(masks.strides, 2)
-        )
-        flat = first | second | third
-    return flat.reshape(masks.shape)
+def within_footprints(true: Lesions, predicted: Lesions) -> tuple[Array, Array]:
+    """Each true lesion with each predicted one that overlaps its footprint, in rising order."""
+    footprint_runs, predicted_runs, voxels = true.footprints.intersection(predicted.mask.runs)
+    return _lesion_pairs(true.footprint_numbers[footprint_runs], predicted.numbers[predicted_runs], voxels)[:2]

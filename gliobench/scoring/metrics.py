@@ -2,34 +2,24 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
 
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.config.labels import KNOWN_REGIONS, LabelScheme
-from gliobench.config.protocols import Protocol
-from gliobench.data.boxes import Box, bounding_box
-from gliobench.data.label_maps import whole_labels
+from gliobench.config.protocols import LesionWise, OneToOne, Protocol
+from gliobench.data.boxes import Box
 from gliobench.errors import InputError
-from gliobench.scoring.distances import BORDER, VoxelGrid
-from gliobench.scoring.lesions import Lesions
-from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces, area_hd95, pooled_hd95, surface_dice
-from gliobench.scoring.table import CaseScores
+from gliobench.scoring.lesion_wise import LesionFinder, lesion_wise_scores
+from gliobench.scoring.masks import LabelMap, PackedMaps
+from gliobench.scoring.one_to_one import detection_scores
+from gliobench.scoring.surface_scores import SurfaceScores
+from gliobench.scoring.surfaces import surface_dice
+from gliobench.scoring.table import METRIC_TITLES, CaseScores
+
+__all__ = ["Confusion", "LabelMap", "Rules", "ScoredCase", "dice", "score_case"]
 
 Confusion = dict[tuple[int, int], int]
 """Voxel counts by predicted value and true value, for each pair that occurs other than (0, 0)."""
-
-_REGIONS_PER_BYTE = 4
-
-
-@dataclass(frozen=True)
-class LabelMap:
-    voxels: Array
-    """With axes (z, y, x)."""
-    scheme: LabelScheme
-    source: str
-    """What error messages call this map."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +27,7 @@ class Rules:
     protocol: Protocol
     regions: tuple[str, ...]
     nsd_mm: float | None = None
-    """The tolerance of the normalised surface Dice, which no edition ranks by; None to leave it out."""
+    """The tolerance of the area-weighted surface Dice, which no edition has; None to leave it out."""
 
     def __post_init__(self) -> None:
         if self.nsd_mm is not None and not 0 <= self.nsd_mm < math.inf:
@@ -61,105 +51,61 @@ class ScoredCase:
 
 def score_case(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> ScoredCase:
     """Score two maps of one shape."""
+    case = _Case(prediction, truth, spacing_mm, rules)
     scores, penalised = CaseScores(), list[str]()
-    for start in range(0, len(rules.regions), _REGIONS_PER_BYTE):
-        regions = rules.regions[start : start + _REGIONS_PER_BYTE]
-        maps = _PackedMaps(prediction, truth, spacing_mm, rules, regions)
-        for index, region in enumerate(regions):
-            row, penalties = maps.region(1 << index, 1 << (index + _REGIONS_PER_BYTE))
-            scores |= {f"{metric}_{region}": value for metric, value in row.items()}
-            penalised += [f"{metric}_{region}" for metric in penalties]
-    confusion = {(p, t): int(maps.confusion[p, t]) for p, t in np.argwhere(maps.confusion).tolist() if p or t}
-    return ScoredCase(scores, penalised, confusion, maps.box)
+    for region in rules.regions:
+        row, penalties = case.score_region(region)
+        scores |= {f"{metric}_{region}": value for metric, value in row.items()}
+        penalised += [f"{metric}_{region}" for metric in penalties]
+    counts = case.maps.confusion
+    confusion = {(p, t): int(counts[p, t]) for p, t in np.argwhere(counts).tolist() if p or t}
+    return ScoredCase(scores, penalised, confusion, case.maps.box)
 
 
 def dice(tp: int, fp: int, fn: int) -> float:
     return 2 * tp / (2 * tp + fp + fn) if tp or fp or fn else 1.0
 
 
-class _PackedMaps:
-    """Two maps, cropped to their tumours and packed into one byte per voxel, so that each step takes one pass."""
-
-    def __init__(
-        self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules, regions: tuple[str, ...]
-    ) -> None:
+class _Case:
+    def __init__(self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> None:
         self.protocol, self.nsd_mm = rules.protocol, rules.nsd_mm
-        penalty = self.protocol.penalty
+        penalty, lesions = self.protocol.penalty, self.protocol.lesions
         self.penalty_mm = math.hypot(*(truth.voxels.shape * spacing_mm)) if penalty == "diagonal" else penalty
+        regions = lesions.with_companions(rules.regions) if isinstance(lesions, LesionWise) else rules.regions
+        self.maps = PackedMaps(prediction, truth, spacing_mm, self.protocol, regions)
+        self.lesion_finder = LesionFinder(self.maps, lesions) if isinstance(lesions, LesionWise) else None
 
-        self.box = box = bounding_box(prediction.voxels, truth.voxels)
-        predicted, true = (
-            whole_labels(label_map.voxels[box.slices], label_map.source) for label_map in (prediction, truth)
-        )
-        count = int(max(predicted.max(initial=0), true.max(initial=0))) + 1
-        border = BORDER + (self.protocol.lesions.dilations if self.protocol.lesions else 0)
-        packed = np.zeros([side + 2 * border for side in box.shape], np.uint8 if count <= 16 else np.uint16)
-        np.add(predicted * packed.dtype.type(count), true, out=packed[(slice(border, -border),) * 3])
-        in_tumour = packed != 0
-        value_pairs = packed[in_tumour]
-        self.confusion = np.bincount(value_pairs, minlength=count**2).reshape(count, count)
-        self.confusion[0, 0] = truth.voxels.size - value_pairs.size
-
-        self.bits_of_pair = (
-            _region_bits(prediction.scheme, regions)[:count, None]
-            | _region_bits(truth.scheme, regions)[:count] << _REGIONS_PER_BYTE
-        )
-        packed[in_tumour] = self.bits_of_pair.take(value_pairs)
-        self.masks, self.grid = packed.astype(np.uint8, copy=False), VoxelGrid(packed.shape, spacing_mm)
-
-    @cached_property
-    def voxel_surfaces(self) -> VoxelSurfaces:
-        return VoxelSurfaces(self.masks, self.grid)
-
-    @cached_property
-    def elements(self) -> ElementSurfaces:
-        return ElementSurfaces(self.masks, self.grid)
-
-    @cached_property
-    def lesions(self) -> Lesions | None:
-        rule = self.protocol.lesions
-        return Lesions(self.masks, 0xF0, self.elements, rule) if rule else None
-
-    def region(self, predicted: int, true: int) -> tuple[CaseScores, list[str]]:
-        """The scores of the masks with these bits, and which of them hold a penalty."""
-        states = self.bits_of_pair & (predicted | true)
-        tp, fp, fn, tn = (
-            int(self.confusion[states == state].sum()) for state in (predicted | true, predicted, true, 0)
-        )
+    def score_region(self, region: str) -> tuple[CaseScores, list[str]]:
+        """The scores of a region, and which of them hold a penalty."""
+        protocol, has_penalty = self.protocol, self.penalty_mm is not None
+        predicted, true = self.lesion_finder.masks[region] if self.lesion_finder else self.maps.masks(region)
+        tp, fp, fn, tn = self.maps.voxel_counts(predicted, true)
         both_present, both_empty = bool(tp + fp and tp + fn), not (tp or fp or fn)
-        has_penalty = self.penalty_mm is not None
-        hd95: float | None
-        if both_present:
-            hd95 = self._hd95(predicted, true)
-        elif both_empty and has_penalty:
-            hd95 = 0.0
+        surface_scores = SurfaceScores(protocol, self.penalty_mm)
+
+        by_lesion, is_measured = CaseScores(), both_present
+        if self.lesion_finder:
+            by_lesion = lesion_wise_scores(self.lesion_finder, region, surface_scores)
+        elif isinstance(protocol.lesions, OneToOne):
+            by_lesion = detection_scores(predicted, true, protocol.lesions)
+            is_measured = bool(by_lesion["lesion_tp"])
+
+        row: CaseScores
+        if is_measured:
+            row = {"dice": dice(tp, fp, fn), **surface_scores.between(predicted, true)}
         else:
-            hd95 = self.penalty_mm
-        row: CaseScores = {
-            "dice": dice(tp, fp, fn),
-            "hd95": hd95,
-            "sensitivity": tp / (tp + fn) if tp + fn else 1.0 if both_empty else 0.0 if has_penalty else None,
-            "specificity": tn / (tn + fp) if tn + fp and self.protocol.specificity else None,
-            "precision": tp / (tp + fp) if tp + fp else None,
-        }
-        penalised = ["hd95"] if has_penalty and not (both_present or both_empty) else []
+            row = surface_scores.perfect if both_empty else surface_scores.missed
+        row["sensitivity"] = tp / (tp + fn) if tp + fn else 1.0 if both_empty else 0.0 if has_penalty else None
         if self.nsd_mm is not None:
-            surfaces = self.elements.of(predicted), self.elements.of(true)
+            surfaces = predicted.element_surface, true.element_surface
             row["nsd"] = surface_dice(*surfaces, self.nsd_mm) if both_present else float(both_empty)
-        if self.lesions:
-            row |= self.lesions.scores(predicted, true, self.penalty_mm or 0.0)
-            if row["lesion_fp"] or row["lesion_fn"]:
-                penalised.append("lesion_hd95")
-        return row, penalised
+        if both_empty and not protocol.scores_absent_regions:
+            row = dict.fromkeys(row)
+        row["specificity"] = tn / (tn + fp) if tn + fp and protocol.specificity else None
+        row["precision"] = tp / (tp + fp) if tp + fp else None
+        row |= by_lesion
 
-    def _hd95(self, predicted: int, true: int) -> float:
-        if self.protocol.hd95 == "pooled":
-            return pooled_hd95(self.voxel_surfaces.of(predicted), self.voxel_surfaces.of(true))
-        return area_hd95(self.elements.of(predicted), self.elements.of(true))
-
-
-@cache
-def _region_bits(scheme: LabelScheme, regions: tuple[str, ...]) -> Array:
-    """For each label value, a bit for each of `regions` that it belongs to."""
-    masks = [np.isin(scheme.tissues, KNOWN_REGIONS[region].tissues) for region in regions]
-    return np.asarray(np.packbits(masks, axis=0, bitorder="little")[0])
+        penalised = ["hd95"] if has_penalty and not (is_measured or both_empty) else []
+        if "lesion_hd95" in row and (row["lesion_fp"] or row["lesion_fn"]):
+            penalised.append("lesion_hd95")
+        return {metric: row[metric] for metric in METRIC_TITLES if metric in row}, penalised

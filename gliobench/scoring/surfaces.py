@@ -1,6 +1,6 @@
 """The two kinds of surface that BraTS has used, and the scores defined on them.
 
-Both are found for up to eight masks at once. Each mask is one bit of a byte array with an empty border of `BORDER`.
+Both are found for all masks at once. Each mask is one bit of an array with an empty border of `BORDER`.
 """
 
 import math
@@ -11,13 +11,14 @@ from itertools import product
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.scoring.distances import Surface, VoxelGrid, distances_at
+from gliobench.scoring.distances import ROUNDING_MM, Surface, VoxelGrid, distances_at
 
 HD95_QUANTILE = 0.95
+_HIGHEST_BIT = [max(code.bit_length() - 1, 0) for code in range(256)]
 
 
 class VoxelSurfaces:
-    """Until 2022, as in medpy: the voxels of a mask that have a face neighbour outside it."""
+    """As in medpy: the voxels of a mask that have a face neighbour outside it."""
 
     def __init__(self, masks: Array, grid: VoxelGrid) -> None:
         flat, margin = masks.ravel(), grid.strides[0]
@@ -41,7 +42,7 @@ def pooled_hd95(first: Surface, second: Surface) -> float:
 
 
 class ElementSurfaces:
-    """From 2023, as in DeepMind's surface-distance: a marching-cubes element, with an area, in each block of
+    """As in DeepMind's surface-distance: a marching-cubes element, with an area, in each block of
     2x2x2 voxels that is partly inside a mask. A block is indexed by its first voxel.
     """
 
@@ -54,20 +55,27 @@ class ElementSurfaces:
         self.bits = bits[self.points]
         # The corners follow the bits of the area table, which uses the file's axes (x, y, z), highest bit first.
         self.corners = np.array([np.dot(corner[::-1], grid.strides) for corner in product((1, 0), repeat=3)])
-        self.blocks = np.stack([flat[offset:][self.points] for offset in self.corners], axis=1).view("<u8")[:, 0]
+        corners = np.stack([flat[offset:][self.points] for offset in self.corners], axis=1)
+        # For each byte of the masks, a block's eight corners as one integer.
+        self.blocks = [
+            (corners >> 8 * byte if byte else corners).astype(np.uint8, copy=False).view("<u8")[:, 0]
+            for byte in range(masks.itemsize)
+        ]
 
-    def of(self, bit: int) -> Surface:
-        return self.with_voxels(bit)[0]
-
-    def with_voxels(self, bit: int) -> tuple[Surface, Array]:
-        """The surface, and for each element one voxel of the mask that it lies on."""
+    def blocks_of(self, bit: int) -> tuple[Array, Array]:
+        """The blocks on one mask's surface, and for each a code with a bit for each corner that is inside."""
         chosen = np.flatnonzero((self.bits & bit) != 0)
+        byte, position = divmod(bit.bit_length() - 1, 8)
         # A block's eight bytes each hold this bit; the multiplication collects those eight bits in the top byte.
-        lowest_bits = (self.blocks[chosen] >> np.uint64(bit.bit_length() - 1)) & np.uint64(0x0101010101010101)
-        codes = (lowest_bits * np.uint64(0x0102040810204080) >> np.uint64(56)).astype(np.intp)
-        points, areas = self.points[chosen], block_areas(tuple(self.grid.spacing_mm[::-1]))
-        a_corner_inside = self.corners[[max(code.bit_length() - 1, 0) for code in range(256)]]
-        return Surface(self.grid, points, areas[codes]), points + a_corner_inside[codes]
+        lowest_bits = (self.blocks[byte][chosen] >> np.uint64(position)) & np.uint64(0x0101010101010101)
+        return self.points[chosen], (lowest_bits * np.uint64(0x0102040810204080) >> np.uint64(56)).astype(np.intp)
+
+    def surface_of(self, blocks: Array, codes: Array) -> Surface:
+        return Surface(self.grid, blocks, block_areas(tuple(self.grid.spacing_mm[::-1]))[codes])
+
+    def voxels_of(self, blocks: Array, codes: Array) -> Array:
+        """One voxel of each block that is inside the mask."""
+        return np.asarray(blocks + self.corners[_HIGHEST_BIT][codes])
 
 
 @cache
@@ -94,3 +102,13 @@ def surface_dice(first: Surface, second: Surface, tolerance_mm: float) -> float:
     """The normalised surface Dice: the fraction of both surfaces' area that lies within `tolerance_mm` of the other."""
     within = first.weight_within(second, tolerance_mm) + second.weight_within(first, tolerance_mm)
     return within / float(first.weights.sum() + second.weights.sum())
+
+
+def voxel_surface_dice(first: Surface, second: Surface, tolerance_mm: float, epsilon: float) -> float:
+    """The NSD of BraTS from 2025: the mean of each surface's fraction of voxels within `tolerance_mm` of the other."""
+    # A rotated header gives a spacing like 1.00000003, which must not put every neighbour beyond 1 mm.
+    shares = (
+        source.weight_within(target, tolerance_mm + ROUNDING_MM) / len(source.points)
+        for source, target in ((first, second), (second, first))
+    )
+    return sum(shares) / (2 + epsilon)

@@ -1,0 +1,124 @@
+"""The masks of every region in a prediction and its truth, packed as bits so that each step takes one pass."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+from gliobench.config.arrays import Array
+from gliobench.config.labels import KNOWN_REGIONS, LabelScheme
+from gliobench.config.protocols import Protocol
+from gliobench.data.boxes import bounding_box
+from gliobench.data.label_maps import whole_labels
+from gliobench.scoring.distances import BORDER, Surface, VoxelGrid
+from gliobench.scoring.runs import Runs
+from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    voxels: Array
+    """With axes (z, y, x)."""
+    scheme: LabelScheme
+    source: str
+    """What error messages call this map."""
+
+
+class PackedMaps:
+    """Two maps, cropped to their tumours, with a bit for each region of the prediction and then for each true one."""
+
+    def __init__(
+        self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, protocol: Protocol, regions: tuple[str, ...]
+    ) -> None:
+        self.regions, self.volume_shape = regions, truth.voxels.shape
+        self.box = box = bounding_box(prediction.voxels, truth.voxels)
+        self.border = border = BORDER + (protocol.lesions.most_dilations if protocol.lesions else 0)
+        predicted, true = (
+            whole_labels(label_map.voxels[box.slices], label_map.source) for label_map in (prediction, truth)
+        )
+        count = int(max(predicted.max(initial=0), true.max(initial=0))) + 1
+
+        # One array holds each voxel's pair of values at first, and then its bits.
+        bits_type = np.min_scalar_type(4 ** len(regions) - 1)
+        both_type = np.promote_types(bits_type, np.min_scalar_type(count**2 - 1))
+        packed = np.zeros([side + 2 * border for side in box.shape], both_type)
+        np.add(predicted * both_type.type(count), true, out=packed[(slice(border, -border),) * 3])
+        in_tumour = packed != 0
+        value_pairs = packed[in_tumour]
+        self.confusion = np.bincount(value_pairs, minlength=count**2).reshape(count, count)
+        self.confusion[0, 0] = truth.voxels.size - value_pairs.size
+
+        self._bits_of_pair = (
+            _region_bits(prediction.scheme, regions)[:count, None]
+            | _region_bits(truth.scheme, regions)[:count] << len(regions)
+        ).astype(bits_type)
+        packed[in_tumour] = self._bits_of_pair.take(value_pairs)
+        self.bits, self.grid = packed.astype(bits_type, copy=False), VoxelGrid(packed.shape, spacing_mm)
+        self._voxel_grid = self.grid if protocol.uses_spacing else VoxelGrid(packed.shape, np.ones(3))
+
+    def masks(self, region: str) -> tuple["Mask", "Mask"]:
+        """The predicted mask of a region, and the true one."""
+        bit = 1 << self.regions.index(region)
+        return Mask(self, bit), Mask(self, bit << len(self.regions))
+
+    def voxel_counts(self, predicted: "Mask", true: "Mask") -> list[int]:
+        """True positives, false positives, false negatives and true negatives."""
+        both = predicted.bit | true.bit
+        states = self._bits_of_pair & both
+        return [int(self.confusion[states == state].sum()) for state in (both, predicted.bit, true.bit, 0)]
+
+    def file_indices(self, voxels: Array) -> Array:
+        """Where flat indices lie in the uncropped volume, along the file's axes (i, j, k), with shape (3, n)."""
+        return (self.grid.coordinates(voxels) + np.subtract(self.box.start, self.border)[:, None])[::-1]
+
+    @cached_property
+    def voxel_surfaces(self) -> VoxelSurfaces:
+        return VoxelSurfaces(self.bits, self._voxel_grid)
+
+    @cached_property
+    def element_surfaces(self) -> ElementSurfaces:
+        return ElementSurfaces(self.bits, self.grid)
+
+    @cached_property
+    def run_ends(self) -> tuple[Array, Array]:
+        """The voxels that differ from the one before them, and the bits in which they do."""
+        flat = self.bits.ravel()
+        before = np.flatnonzero(flat[1:] != flat[:-1])
+        return (before + 1).astype(np.int32), flat[before] ^ flat[1:][before]
+
+
+class Mask:
+    """One region of one map."""
+
+    def __init__(self, maps: PackedMaps, bit: int) -> None:
+        self.maps, self.bit = maps, bit
+
+    @cached_property
+    def runs(self) -> Runs:
+        voxels, changes = self.maps.run_ends
+        starts, stops = voxels[np.flatnonzero((changes & self.bit) != 0)].reshape(-1, 2).T.copy()
+        return Runs(self.maps.grid, starts, stops)
+
+    @cached_property
+    def voxel_surface(self) -> Surface:
+        return self.maps.voxel_surfaces.of(self.bit)
+
+    @cached_property
+    def element_surface(self) -> Surface:
+        return self.maps.element_surfaces.surface_of(*self._elements)
+
+    @cached_property
+    def element_voxels(self) -> Array:
+        """For each element of `element_surface`, one voxel of the mask that it lies on."""
+        return self.maps.element_surfaces.voxels_of(*self._elements)
+
+    @cached_property
+    def _elements(self) -> tuple[Array, Array]:
+        return self.maps.element_surfaces.blocks_of(self.bit)
+
+
+@cache
+def _region_bits(scheme: LabelScheme, regions: tuple[str, ...]) -> Array:
+    """For each label value, a bit for each of `regions` that it belongs to."""
+    masks = [np.isin(scheme.tissues, KNOWN_REGIONS[region].tissues) for region in regions]
+    return np.asarray((1 << np.arange(len(regions))) @ np.array(masks))
