@@ -17,7 +17,8 @@ from gliobench.scoring.table import MEAN_DICE, CaseScores, mean_dice
 
 FILE_NAME = "published.csv"
 # The file's column names, mapped to ours.
-_SCORES = {f"{metric}_{region}": f"{metric}_{region}" for metric in ("dice", "hd95") for region in KNOWN_REGIONS} | {
+_BY_REGION = [f"{metric}_{region}" for metric in ("dice", "hd95", "lesion_dice") for region in KNOWN_REGIONS]
+_SCORES = {column: column for column in _BY_REGION} | {
     "dice_mean": MEAN_DICE,
     **{f"{metric}_mean": f"mean_{metric}" for metric in ("hd95", "sensitivity", "precision")},
 }

@@ -1,17 +1,23 @@
 """`gliobench import`: store a portal's scores with the run that was submitted."""
 
+import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from gliobench.data.cohort import data_folder
 from gliobench.errors import InputError, abridged
 from gliobench.io.files import PathLike
-from gliobench.portal.editions import find_portal
+from gliobench.portal.editions import Portal, find_portal
+from gliobench.portal.validation_sets import ValidationSet, validation_set
 from gliobench.reporting.leaderboard import publish
 from gliobench.results.checksums import add_checksum
 from gliobench.results.folder import RunFolder
 from gliobench.results.record import PortalScores
-from gliobench.scoring.score_files import penalties, read_portal_file
+from gliobench.scoring.score_files import penalties, possible_editions, read_portal_file
 from gliobench.scoring.table import Scores
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,36 +27,69 @@ class Imported:
     leaderboard_page: Path
 
 
-def import_scores(run: PathLike, file: PathLike, *, partial: bool = False, replace: bool = False) -> Imported:
+def import_scores(
+    run: PathLike,
+    file: PathLike,
+    *,
+    edition: str | None = None,
+    data: PathLike | None = None,
+    partial: bool = False,
+    replace: bool = False,
+) -> Imported:
     """Record the portal's result `file` as the official validation score of `run`.
 
-    The 2023 portal returns two files, lesion-wise and legacy: import both, and they are joined.
+    From 2023 to 2025 the portal returns two files, lesion-wise and whole-volume: import both, and they are joined.
 
     Args:
+        edition: The edition that it was submitted to, if the file's cases and columns fit more than one.
+        data: The validation scans, to find missing cases where the edition has no official list.
         partial: Accept a file that lacks some of the validation cases.
         replace: Overwrite the scores that the run already has for this edition, if they differ.
     """
     folder = RunFolder(Path(run))
     folder.result()
-    scores = read_portal_file(Path(file))
-    official = find_portal(scores.protocol).cases
-    if scores.cases.keys().isdisjoint(official):
-        raise InputError(f"{file} has cases of {scores.protocol} training. Expected the validation set.")
-    if (missing := [case for case in official if case not in scores.cases]) and not partial:
+    cases = read_portal_file(Path(file)).cases
+    portal = _portal_of(file, possible_editions(cases), edition)
+    expected = validation_set(portal, data_folder(data) if data else None, cases)
+    missing = _missing_cases(file, cases, expected)
+    if missing and not partial:
         raise InputError(
-            f"{file} lacks {len(missing)} of the {len(official)} validation cases: {abridged(missing, most=4)}.\n"
+            f"{expected.describe_gap(file, missing)}\n"
             "Its means are not comparable with others. Add --partial to record them as such."
         )
 
-    cases, path = scores.cases, folder.official_file(scores.protocol)
+    path = folder.official_file(portal.edition)
     if path.exists() and not replace:
         stored = PortalScores.read(path).per_case
         if stored.keys() != cases.keys() or any(
             stored[case] | row != row | stored[case] for case, row in cases.items()
         ):
-            raise InputError(f"{run} already has other {scores.protocol} scores. Add --replace to discard those.")
+            raise InputError(f"{run} already has other {portal.edition} scores. Add --replace to discard those.")
         cases = {case: stored[case] | row for case, row in cases.items()}
-    joined = Scores(scores.protocol, cases, penalties(cases))
+    joined = Scores(portal.edition, cases, penalties(cases), str(portal.scheme))
     PortalScores(protocol=joined.protocol, missing=len(missing), scores=joined.summary, per_case=cases).write(path)
     add_checksum(folder, path)
     return Imported(joined, path, publish(folder.path).leaderboard_page)
+
+
+def _portal_of(file: PathLike, possible: list[str], stated: str | None) -> Portal:
+    if stated is None and len(possible) > 1:
+        raise InputError(f"{file} could be from {' or '.join(possible)}. Say which with --edition.")
+    portal = find_portal(stated or possible[0])
+    if portal.edition not in possible:
+        raise InputError(f"{file} has the cases and columns of {' or '.join(possible)}, not of {portal.edition}.")
+    return portal
+
+
+def _missing_cases(file: PathLike, cases: Collection[str], expected: ValidationSet) -> list[str]:
+    strays, portal = sorted(set(cases) - set(expected.cases)), expected.portal
+    is_only_reported = portal.reported_cases and not expected.scans
+    if strays and not is_only_reported:
+        raise InputError(
+            f"{file} has cases outside the validation set of {portal.edition}: {abridged(strays, most=3)}.\n"
+            "Only scores on that set are recorded. `gliobench compare` reads this file as it is."
+        )
+    if strays or not expected.origin:  # what the portal has scored overrules a list from participants
+        log.warning(f"No list says whether {file} lacks any case. To find out, give the validation scans as --data.")
+        return []
+    return expected.missing_from(cases)

@@ -26,6 +26,7 @@ def check(
 
     Args:
         zip: A zip or tar of label maps, made by any tool, to check against the rules of the edition's portal.
+            Where the edition has no official list of cases, give its validation scans as `--data` too.
         partial: Do not report missing cases as a problem.
     """
     report = gliobench.check(task, data=data, zip=zip, partial=partial, cache=cache, jobs=jobs)

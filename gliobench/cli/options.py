@@ -29,7 +29,7 @@ Cache = Annotated[
     Path | None, Parameter(help="The folder for prepared cases. Default: `$GLIOBENCH_CACHE`, then `./cache`.")
 ]
 Device = Annotated[str, Parameter(help="`cpu`, `cuda` or `cuda:N`. `auto` uses a CUDA GPU if there is one.")]
-Edition = Annotated[str, Parameter(help="`brats2019`, `brats2020`, `brats2021` or `brats2023`.")]
+Edition = Annotated[str, Parameter(help="A BraTS task from `gliobench list tasks`, such as `brats2024-peds`.")]
 Labels = Annotated[
     str | None,
     Parameter(

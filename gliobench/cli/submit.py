@@ -2,7 +2,7 @@ from pathlib import Path
 
 import gliobench
 from gliobench.cli import options
-from gliobench.errors import counted
+from gliobench.cli.display import print_facts
 
 
 def submit(
@@ -24,9 +24,12 @@ def submit(
         sources: Run folders, which predict as an ensemble; or one folder or archive of label maps.
         out: The zip file to write.
         data: The validation scans. Runs need them. With label maps, each tumour is checked to lie in the brain.
-        partial: Allow missing cases. The portal then averages over the remaining ones.
+            Where an edition has no official list, they also say which cases it has, and give each map its header.
+        partial: Allow missing cases. Portals until 2024 leave them out of the mean, and later ones score them 0.
         assume_aligned: Treat the maps as aligned with the scans, even if their headers disagree.
     """
+    from gliobench.portal.editions import NO_OPEN_QUEUE  # imported here so that --help need not load numpy
+
     submission = gliobench.submit(
         sources,
         task,
@@ -38,9 +41,15 @@ def submit(
         cache=cache,
         device=device,
     )
-    portal = submission.portal
-    cases = f"{len(submission.cases)} of {counted(len(portal.cases), 'case')}"
-    print(f"Wrote and checked {submission.path}: {cases}, as {portal.scheme}.")
-    print(f"Upload to  {portal.where}")
-    print(f"Status     {portal.status}")
+    portal, source = submission.portal, submission.source_scheme
+    print(f"Wrote and checked {submission.path}.")
+    print_facts(
+        {
+            "Cases": submission.coverage,
+            "Labels": str(portal.scheme) + ("" if source == portal.scheme else f", converted from {source}"),
+            "Protocol": portal.protocol.name,
+            "Portal": portal.where,
+            "Status": f"{NO_OPEN_QUEUE} Last known: {portal.status}.",
+        }
+    )
     print("Afterwards, `gliobench import RUN FILE` records the scores that the portal returns.")

@@ -1,38 +1,57 @@
 """Reading per-case score files, from gliobench or from a portal, even after a spreadsheet has saved them again."""
 
+import logging
 import math
+import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
-from gliobench.config.labels import ADULT
+from gliobench.config.editions import EDITIONS
+from gliobench.config.labels import KNOWN_REGIONS, regions_in
 from gliobench.config.official_cases import official_cases
+from gliobench.config.protocols import PROTOCOLS
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.archives import Readable, files_in_archive, is_archive
 from gliobench.io.spreadsheets import Line, read_table, squeezed
 from gliobench.scoring.table import METRIC_TITLES, RATIOS, CaseScores, Scores, metric_of
 
-PENALTIES_MM = (373.128664, 374)
+PENALTIES_MM = (337, 373, 373.128664, 374)
 
 _PORTAL_METRICS = {
     **{name: name for name in ("dice", "sensitivity", "specificity", "precision")},
     "hausdorff95": "hd95",
+    # From 2023 on.
     "lesionwisedice": "lesion_dice",
     "lesionwisehausdorff95": "lesion_hd95",
-    "numtp": "lesion_tp",
-    "numfp": "lesion_fp",
-    "numfn": "lesion_fn",
+    **{f"num{count}": f"lesion_{count}" for count in ("tp", "fp", "fn")},
+    # 2025.
+    "nsd05": "nsd05",
+    "nsd10": "nsd1",
+    "lesionwisensd05": "lesion_nsd05",
+    "lesionwisensd10": "lesion_nsd1",
+    # 2026.
+    "globaldsc": "dice",
+    "globalhd95": "hd95",
+    "globalnsd": "nsd05",
+    **{f"allinstance{count}": f"lesion_{count}" for count in ("tp", "fp", "fn", "f1")},
 }
 _PORTAL_COLUMNS = {
-    theirs + region: f"{ours}_{region}" for theirs, ours in _PORTAL_METRICS.items() for region in ADULT.regions
+    theirs + region: f"{ours}_{region}" for theirs, ours in _PORTAL_METRICS.items() for region in KNOWN_REGIONS
 }
 _ANY_COLUMNS = {
     **_PORTAL_COLUMNS,
-    **{squeezed(metric + region): f"{metric}_{region}" for metric in METRIC_TITLES for region in ADULT.regions},
+    **{squeezed(metric + region): f"{metric}_{region}" for metric in METRIC_TITLES for region in KNOWN_REGIONS},
     **dict.fromkeys(("case", "caseid", "id", "subject", "subjectid"), "case"),
 }
+# The portal of 2019 also scored the two years before, whose cases we have no list of.
+_BEFORE_2019 = re.compile(r"brats1[78]_\w+", re.IGNORECASE)
+_EDITIONS_WITH_FAULTY_VOLUME_SCORES = ("brats2024", "brats2025")
 _SUMMARY_ROWS = {"mean", "stddev", "sd", "std", "median", "25quantile", "75quantile"}
 _BLANKS = {"", "nan", "na", "n/a", "#n/a"}
 _MEAN_TOLERANCE = 0.011  # a spreadsheet may have rounded cases and mean alike to two decimals
+
+log = logging.getLogger(__name__)
 
 
 def read_score_file(path: Path) -> Scores:
@@ -47,7 +66,7 @@ def read_score_file(path: Path) -> Scores:
         return read_portal_file(path)
     cases, seen = dict[str, CaseScores](), set[str]()
     for line in lines:
-        case = line.cells.get("case", "").removeprefix("'")
+        case = line.cells.get("case", "").removeprefix("'").removesuffix(".nii.gz")
         if squeezed(case) in _SUMMARY_ROWS or not any(cell for name, cell in line.cells.items() if name != "case"):
             continue  # a note, or a summary row, which we recompute
         if not case or case.lower() in seen:
@@ -56,11 +75,17 @@ def read_score_file(path: Path) -> Scores:
         cases[case] = _row(line, len(columns))
     if not cases:
         raise InputError(f"{path} lists no cases.")
-    return Scores("brats2023" if "lesion_dice_et" in columns else "", cases)
+    # Whole-volume scores alone look the same under most protocols, and any cases can be scored under any protocol.
+    is_lesion_wise = any(column.startswith("lesion_") for column in columns)
+    editions = possible_editions(cases) or _editions_with_columns(columns)[:1]
+    return Scores(_only(editions) if is_lesion_wise else "", cases)
 
 
 def read_portal_file(path: Path) -> Scores:
-    """The case rows of a portal's CSV, or of the zip that the 2019 and 2020 portal returns it in."""
+    """The case rows of a portal's CSV, or of the zip that the 2019 and 2020 portal returns it in.
+
+    The protocol is left empty if the file could be from several editions.
+    """
     if not is_archive(path):
         return _read_portal_csv(path)
     with files_in_archive(path) as members:
@@ -77,35 +102,94 @@ def read_portal_file(path: Path) -> Scores:
 
 def _read_portal_csv(file: Readable) -> Scores:
     columns, lines = read_table(file, _PORTAL_COLUMNS, _has_dice, "Dice_ET or LesionWise_Dice_ET")
-    if set(Counter(map(metric_of, columns)).values()) != {len(ADULT.regions)}:
-        raise InputError(f"{file} must have each score once for each of ET, TC and WT.")
+    regions = regions_in(columns)
+    if set(Counter(map(metric_of, columns)).values()) != {len(regions)} or len(regions) < 3:
+        raise InputError(f"{file} must have each score once for each of ET, TC and WT, and for any other region.")
+    # In 2026, the Dice of a region that both sides lack is blank.
+    always_scored = [] if "lesion_f1_et" in columns else [column for column in columns if metric_of(column) == "dice"]
 
     cases, stated_means = dict[str, CaseScores](), CaseScores()
     for line in lines:
         place, cells, labels = line
-        # The 2021 portal puts a star after a case that it could not score, and keeps its penalty in the mean.
-        official = next(
-            (official_cases()[key] for label in labels if (key := label.rstrip("* ").lower()) in official_cases()), None
-        )
+        case = next(filter(None, map(_case_called, labels)), None)
         summary = _SUMMARY_ROWS.intersection(map(squeezed, labels))
-        if official is None and (summary - {"mean"} or not any(cells.values())):
+        if case is None and (summary - {"mean"} or not any(cells.values())):
             continue  # a note, or a summary row, which we recompute
-        if official is None and not summary:
+        if case is None and not summary:
             raise InputError(
                 f"{place}: '{next(iter(labels), '')}' is not a BraTS case. Expected an ID like BraTS2021_00001."
             )
         row = _row(line, len(columns), max(PENALTIES_MM))
-        if official is None:
+        if case is None:
             stated_means = row
-        elif official.case in cases:
-            raise InputError(f"{place}: {official.case} appears twice.")
-        elif any(row.get(f"dice_{region}", 0) is None for region in ADULT.regions):
-            raise InputError(f"{place}: {official.case} has no Dice, so the portal did not score it. Submit it again.")
+        elif case in cases:
+            raise InputError(f"{place}: {case} appears twice.")
+        elif any(row[column] is None for column in always_scored):
+            raise InputError(f"{place}: {case} has no Dice, so the portal did not score it. Submit it again.")
         else:
-            cases[official.case] = row
-    scores = Scores(_edition(list(cases), file), dict(sorted(cases.items())), penalties(cases))
+            cases[case] = row
+    if not (editions := possible_editions(cases)):
+        sets = sorted(
+            {f"{listed.edition} {listed.set}" for case in cases if (listed := official_cases().get(case.lower()))}
+        )
+        raise InputError(
+            f"{file} has cases of {abridged(sets or list(cases), most=3) or 'no set'}, with the regions "
+            f"{', '.join(regions).upper()}. Expected one set of one edition, with all the columns of its portal."
+        )
+    scores = Scores(_only(editions), dict(sorted(cases.items())), penalties(cases))
     _check_means(scores, stated_means, file)
+    if "dice_et" in columns and editions[-1].startswith(_EDITIONS_WITH_FAULTY_VOLUME_SCORES):
+        log.warning(
+            f"{file} holds whole-volume scores. The portals of 2024 and 2025 computed those wrongly and never ranked "
+            "them, so they differ from gliobench's."
+        )
     return scores
+
+
+def _case_called(label: str) -> str | None:
+    """The 2021 portal puts a star after a case that it could not score, and that of 2026 gives the file's name."""
+    name = re.sub(r"(\.nii\.gz)?[* ]*$", "", label, flags=re.IGNORECASE)
+    if listed := official_cases().get(name.lower()):
+        return listed.case
+    spellings = (edition.ids.spelling(name) for edition in EDITIONS.values() if edition.ids)
+    return name if _BEFORE_2019.fullmatch(name) else next(filter(None, spellings), None)
+
+
+def possible_editions(cases: dict[str, CaseScores]) -> list[str]:
+    """The editions whose portal could have returned these rows, by their IDs and their columns."""
+    if not cases:
+        return []
+    listed = [official_cases().get(case.lower()) for case in cases]
+    sets = {(row.edition, row.set) if row else None for row in listed}
+
+    def has_the_cases(edition: str) -> bool:
+        if ids := EDITIONS[edition].ids:
+            return all(map(ids.spelling, cases))
+        is_older = edition == "brats2019" and all(map(_BEFORE_2019.fullmatch, cases))
+        return is_older or sets in ({(edition, "training")}, {(edition, "validation")})
+
+    return list(filter(has_the_cases, _editions_with_columns(next(iter(cases.values())))))
+
+
+def _editions_with_columns(columns: Collection[str]) -> list[str]:
+    """Lesion-wise scores came in 2023, NSD in 2025, and the F1 of lesions in 2026."""
+    metrics, regions = set(map(metric_of, columns)), set(regions_in(columns))
+    if "lesion_f1" in metrics:
+        years = range(2026, 2027)
+    elif metrics & {"nsd05", "lesion_nsd05"}:
+        years = range(2025, 2026)
+    else:
+        years = range(2023 if "lesion_dice" in metrics else 2019, 2025)
+    prefixes = tuple(f"brats{year}" for year in years)
+    return [
+        name
+        for name in EDITIONS
+        if name.startswith(prefixes) and set(PROTOCOLS[name].labels.anatomy.regions) == regions
+    ]
+
+
+def _only(editions: list[str]) -> str:
+    return editions[0] if len(editions) == 1 else ""
 
 
 def _has_dice(columns: set[str]) -> bool:
@@ -136,19 +220,12 @@ def read_score(cell: str, column: str, place: str, max_distance_mm: float = math
     return value
 
 
-def _edition(cases: list[str], file: Readable) -> str:
-    sets = sorted({f"{(row := official_cases()[case.lower()]).edition} {row.set}" for case in cases})
-    if len(sets) != 1:
-        raise InputError(f"{file} has cases of {abridged(sets) or 'no set'}. Expected one set of one edition.")
-    return sets[0].split()[0]
-
-
 def penalties(cases: dict[str, CaseScores]) -> Counter[str]:
     """How many cases carry a penalty, by column. No real distance within a brain is as large as a penalty."""
     counts = Counter[str]()
     for row in cases.values():
-        for region in ADULT.regions:
-            if (row.get(f"hd95_{region}") or 0) >= math.floor(min(PENALTIES_MM)):
+        for region in regions_in(row):
+            if (row.get(f"hd95_{region}") or 0) >= min(PENALTIES_MM):
                 counts[f"hd95_{region}"] += 1
             if row.get(f"lesion_fp_{region}") or row.get(f"lesion_fn_{region}"):
                 counts[f"lesion_hd95_{region}"] += 1

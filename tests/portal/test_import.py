@@ -6,9 +6,11 @@ import pytest
 
 import gliobench
 from gliobench import InputError
-from gliobench.scoring.score_files import read_portal_file
+from gliobench.analysis.published import shipped_scores
+from gliobench.cli import main
+from gliobench.scoring.score_files import read_portal_file, read_score_file
 from gliobench.scoring.table import Mean
-from tests.support import REAL, needs_real_data
+from tests.support import MODALITIES, REAL, link_case, needs_real_data
 
 # In the 2021 portal's layout, whose rows after `mean` are wrong, and where a star marks a case that failed.
 SYNAPSE_2021 = """\
@@ -112,3 +114,116 @@ def test_the_two_files_of_2023_are_joined_and_overwritten_only_with_replace(run)
     with pytest.raises(InputError, match="--replace"):
         gliobench.import_scores(run, other, partial=True)
     assert gliobench.import_scores(run, other, partial=True, replace=True).scores.metrics == ["dice"]
+
+
+def portal_file(cases, regions, metrics=("LesionWise_Dice", "LesionWise_Hausdorff95", "Num_FP")):
+    """In the layout of 2023 to 2025. The scores of the regions are 0.1, 0.2 and so on, times ten for no ratio."""
+    scores = {
+        f"{metric}_{region}": number / (10 if "Dice" in metric or "NSD" in metric else 1)
+        for metric in metrics
+        for number, region in enumerate(regions.split(), 1)
+    }
+    rows = [["", *scores], *([label, *scores.values()] for label in (*cases, "mean", "std", "25quantile"))]
+    return written("".join(",".join(map(str, row)) + "\n" for row in rows))
+
+
+AFTER_TREATMENT, PAEDIATRIC = "ET NETC RC SNFH TC WT", "CC ED ET NETC TC WT"
+LAYOUT_2025 = ("LesionWise_Dice", "LesionWise_NSD_0.5", "LesionWise_NSD_1.0")
+
+
+@pytest.mark.parametrize(
+    ("case", "regions", "metrics", "edition"),
+    [
+        ("BraTS-GLI-02073-100", AFTER_TREATMENT, ["LesionWise_Dice"], "brats2024"),
+        ("BraTS-GLI-00001-000", AFTER_TREATMENT, LAYOUT_2025, "brats2025"),
+        ("BraTS-GLI-02073-100", AFTER_TREATMENT, ["Dice", "NSD_0.5", "NSD_1.0"], "brats2025"),
+        ("BraTS-PED-00267-000", "ET TC WT", ["LesionWise_Dice"], "brats2023-peds"),
+        ("BraTS-PED-00267-000", PAEDIATRIC, ["Dice"], "brats2024-peds"),
+        ("BraTS-PED-00267-000", PAEDIATRIC, LAYOUT_2025, "brats2025-peds"),
+        ("BraTS-SSA-00125-000", "ET TC WT", LAYOUT_2025, "brats2025-africa"),
+        ("BraTS-SSA-00125-000", "ET TC WT", ["LesionWise_Dice"], ""),
+    ],
+)
+def test_cases_and_columns_together_tell_the_edition(case, regions, metrics, edition, caplog):
+    scores = read_portal_file(portal_file([case], regions, metrics))
+    assert scores.protocol == edition
+    assert {score for column, score in scores.cases[case].items() if column.endswith("_wt")} == {
+        len(regions.split()) / 10
+    }
+    assert len(scores.columns) == len(metrics) * len(regions.split())
+    assert ("computed those wrongly" in caplog.text) == ("Dice" in metrics)
+
+
+def test_import_asks_where_two_editions_are_possible(run):
+    file = portal_file(["BraTS-SSA-00125-000"], "ET TC WT")
+    with pytest.raises(InputError, match=r"brats2023-africa or brats2024-africa\. Say which with --edition"):
+        gliobench.import_scores(run, file)
+    with pytest.raises(InputError, match="not of brats2025-africa"):
+        gliobench.import_scores(run, file, edition="brats2025-africa")
+
+
+def test_a_download_shows_what_a_file_of_2024_lacks(run, phantoms, capsys):
+    cases = ["BraTS-GLI-02073-100", "BraTS-GLI-02073-101"]
+    for case in cases:
+        link_case(phantoms / "Toy_000", Path("download"), case, kinds=MODALITIES)
+    with pytest.raises(InputError, match="lacks 1 of the 2 validation cases in download"):
+        gliobench.import_scores(run, portal_file(cases[:1], AFTER_TREATMENT), data="download")
+    main(["import", str(run), str(portal_file(cases, AFTER_TREATMENT)), "--data", "download", "--edition", "brats2024"])
+    printed = capsys.readouterr().out
+    assert "Labels brats2024 (" in printed
+    assert "Protocol brats2024, 2 cases" in printed
+    page = Path("runs/leaderboard/toy.md").read_text()
+    assert "Lesion Dice RC" in page
+    assert "Gap in mean Dice" not in page  # the winners' figures are lesion-wise
+
+
+@needs_real_data
+def test_the_layout_of_2026_equals_our_own_columns():
+    theirs = read_portal_file(REAL / "portal/brats2026-peds-scorer.csv")
+    ours = read_score_file(REAL / "later-pairs/expected-brats2026-peds.csv")
+    assert theirs.protocol == ours.protocol == "brats2026-peds"
+    assert theirs.summary["hd95_cc"].penalised == 3
+    assert read_score_file(REAL / "portal/brats2026-peds-scorer.csv").cases == theirs.cases
+    for case, row in theirs.cases.items():
+        assert row == pytest.approx(ours.cases[case], abs=1e-6)
+
+
+def test_in_2026_a_region_that_both_sides_lack_is_blank():
+    header = [f"{metric}_{region}" for region in ("et", "tc", "wt") for metric in ("all_instance_f1", "global_dsc")]
+    rows = "BraTS-GoAT-02489.nii.gz,,,1,0.5,1,0.5\nBraTS-GoAT-02490.nii.gz,1,0.8,1,0.5,1,0.5\n"
+    scores = read_portal_file(written(f"subject_id,{','.join(header)}\n{rows}"))
+    assert (scores.protocol, scores.summary["dice_et"]) == ("brats2026-goat", Mean(mean=0.8, cases=1))
+
+
+@needs_real_data
+@pytest.mark.parametrize("protocol", ["brats2024", "brats2024-peds", "brats2025", "brats2025-africa", "brats2026-goat"])
+def test_our_own_files_of_later_protocols_are_read_whole(protocol):
+    file = REAL / f"later-pairs/expected-{protocol}.csv"
+    scores = read_score_file(file)
+    assert set(scores.columns) == set(file.read_text().splitlines()[0].split(",")) - {"set", "case"}
+    assert scores.protocol == protocol
+
+
+def test_our_own_lesion_wise_file_is_not_of_the_edition_of_its_cases():
+    text = "case,lesion_dice_et,lesion_dice_tc,lesion_dice_wt\nBraTS2021_00000,0.1,0.2,0.3\n"
+    assert read_score_file(written(text)).protocol == "brats2023"
+
+
+@needs_real_data
+def test_compare_reads_the_file_of_2018_but_there_is_no_such_edition_to_import(run):
+    sample = REAL / "portal/brats2018-validation.csv"
+    comparison = gliobench.compare(sample, shutil.copy(sample, "copy.csv"))
+    means = {difference.column: difference.baseline for difference in comparison.pairings[0].differences}
+    assert (means["dice_et"], means["hd95_et"]) == pytest.approx((0.80116, 3.06046), abs=1e-5)
+    with pytest.raises(InputError, match="outside the validation set of brats2019"):
+        gliobench.import_scores(run, sample, partial=True)
+
+
+def test_the_winners_lesion_wise_scores_are_never_taken_for_whole_volume_ones():
+    winners = {row.task: row for row in shipped_scores() if row.task >= "brats2023" and row.task != "zzh"}
+    assert {task: row.scores["lesion_dice_et"] for task, row in winners.items()} == {
+        "brats2023": 0.8509,
+        "brats2024": 0.7557,
+        "brats2024-africa": 0.870,
+    }
+    assert all(row.mean_dice is None for row in winners.values())

@@ -46,6 +46,7 @@ def test_a_whole_edition_from_nnunets_output(edition):
         Path("maps", f"{case.lower()}_pred.nii.gz").symlink_to(original)
     Path("maps/dataset.json").write_text("{}")
     gliobench.submit("maps", edition, out="out.zip", pred_labels="nnunet")
+    assert len(validation_ids(edition)) == COUNTS[edition]
     expected = {1: 100, 2: 200, 3 if edition == "brats2023" else 4: 300}
     assert validate("out.zip", edition) == {f"{case}.nii.gz": expected for case in validation_ids(edition)}
 
@@ -103,6 +104,13 @@ def test_what_is_refused_leaves_the_last_zip_alone(monkeypatch):
         submit()
     assert Path("out.zip").read_text() == "the last one"
     assert sorted(path.name for path in Path().iterdir()) == ["maps", "out.zip"]
+
+
+def test_stray_and_missing_maps_are_listed_together():
+    for name in ("BraTS20_Validation_001", "pred_1"):
+        save(Path("maps", f"{name}.nii.gz"), tumour())
+    with pytest.raises(InputError, match=r"(?s)pred_1.*Name them like.*lacks 124 .*BraTS20_Validation_002"):
+        gliobench.submit("maps", "brats2020", out="out.zip")
 
 
 @needs_real_data
