@@ -29,7 +29,7 @@ def check(
         return check_upload(str(task), zip, partial, data)
     chosen_task = find_task(task)
     cohort, problems = inspect_cohort(chosen_task, data, cache, jobs, partial)
-    return CheckResult(len(cohort.cases), problems, _facts(chosen_task, cohort) if cohort.cases else {})
+    return CheckResult(len(cohort.cases), problems, _facts(chosen_task, cohort) if cohort.cases else {}, cohort.notes)
 
 
 def _facts(task: Task, cohort: Cohort) -> dict[str, str]:
@@ -44,6 +44,7 @@ def _facts(task: Task, cohort: Cohort) -> dict[str, str]:
 
     facts = {
         "Cases": f"{len(summaries):,} usable, of {counted(len(set(cohort.patients.values())), 'patient')}",
+        "Manifest": cohort.manifest.describe() if cohort.manifest.file else "",
         "Copies": f"{copies:,} with the same scans as another case" if copies else "",
         "Grids": tally([summary.geometry.grid for summary in summaries]),
         "Groups": tally([group for group in cohort.manifest.groups.values() if group]),

@@ -5,7 +5,8 @@ from pathlib import Path
 from gliobench.config.labels import find_scheme
 from gliobench.config.protocols import default_protocol, find_protocol
 from gliobench.data.discovery import label_maps_in
-from gliobench.io.archives import is_archive
+from gliobench.data.file_names import NIFTI
+from gliobench.data.selection import reference_maps_in
 from gliobench.io.files import PathLike, write_atomically
 from gliobench.scoring.folders import pair_by_case, score_maps
 from gliobench.scoring.table import Scores
@@ -27,6 +28,7 @@ def score(
     """Score predicted label maps against reference maps: folders or archives, paired by case ID, or two files.
 
     Args:
+        truth: May also be a manifest.
         protocol: Default: `brats2024` for cases named as after treatment, otherwise `brats2021`.
         pred_labels, truth_labels: A label scheme, by name or written out, if the files do not show which they use.
         nsd: Add the normalised surface Dice, at this tolerance in millimetres.
@@ -36,8 +38,8 @@ def score(
     """
     chosen_protocol = find_protocol(protocol) if protocol else None
     predicted_as, true_as = (find_scheme(text) if text else None for text in (pred_labels, truth_labels))
-    with label_maps_in(Path(predictions)) as predicted, label_maps_in(Path(truth)) as true:
-        two_files = all(Path(side).is_file() and not is_archive(Path(side)) for side in (predictions, truth))
+    with label_maps_in(Path(predictions)) as predicted, reference_maps_in(Path(truth)) as true:
+        two_files = all(NIFTI.fullmatch(Path(side).name) and Path(side).is_file() for side in (predictions, truth))
         pairs = pair_by_case(
             dict(zip(true, predicted.values(), strict=True)) if two_files else predicted, true, partial
         )

@@ -10,6 +10,7 @@ from gliobench.config.protocols import find_protocol
 from gliobench.data.label_maps import LabelEvidence
 from gliobench.data.label_schemes import Side, check_values, looks_binary
 from gliobench.errors import InputError
+from gliobench.io.nifti import check_voxel_size
 from gliobench.scoring.metrics import LabelMap, Rules, score_case
 from gliobench.scoring.table import CaseScores
 
@@ -48,6 +49,7 @@ def score_arrays(
     spacing = np.array(spacing_mm, float)[::-1]
     if spacing.shape != (3,) or not (np.isfinite(spacing) & (spacing > 0)).all():
         raise InputError(f"spacing_mm must be three positive lengths, not {spacing_mm}.")
+    check_voxel_size(spacing[::-1], "spacing_mm")
 
     rules = Rules(chosen_protocol, chosen_protocol.regions(true_as, predicted_as), nsd)
     scored = score_case(maps[0], maps[1], spacing, rules)

@@ -23,7 +23,7 @@ def score(
 
     Args:
         predictions: A folder or zip of label maps, or one file.
-        truth: The reference maps: a flat folder, a BraTS tree, or one file.
+        truth: The reference maps: a flat folder, a BraTS tree, a manifest, or one file.
         protocol: An edition and track from `gliobench list tasks`. Default: `brats2024` for cases named as after
             treatment, otherwise `brats2021`.
         nsd: Add the normalised surface Dice, at this tolerance in millimetres.

@@ -16,6 +16,8 @@ MODALITY_NAMES = {name: name for name in MODALITIES} | {
     "t1w": "t1",
     "t1c": "t1ce",
     "t1gd": "t1ce",
+    "t1gad": "t1ce",
+    "ct1": "t1ce",
     "t2w": "t2",
     "t2f": "flair",
 }

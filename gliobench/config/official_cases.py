@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from gliobench.config.task import FOLDS
+from gliobench.config.visits import is_unique_visit, patient_of_visit
 
 # From 2023 on, an ID is a track and a patient's number, then a time point. GoAT's have none, and hide the patient.
 _ID_WITH_TIME_POINT = re.compile(r"(brats-[a-z]+-\d{5})-\d{3}")
@@ -50,8 +51,8 @@ def is_official(case: str) -> bool:
 
 
 def has_known_patient(case: str) -> bool:
-    """Whether the ID of `case` is enough to recognise its patient in any other edition."""
-    return is_official(case) or bool(_ID_WITH_TIME_POINT.fullmatch(case.lower()))
+    """Whether the ID of `case` is enough to recognise its patient in any other edition or folder."""
+    return is_official(case) or bool(_ID_WITH_TIME_POINT.fullmatch(case.lower())) or is_unique_visit(case)
 
 
 def patient_of(case: str) -> str:
@@ -60,7 +61,7 @@ def patient_of(case: str) -> str:
     if name in official_cases() and official_cases()[name].patient:
         return official_cases()[name].patient
     visit = _ID_WITH_TIME_POINT.fullmatch(name)
-    return _patients_by_number().get(visit[1], visit[1]) if visit else name
+    return _patients_by_number().get(visit[1], visit[1]) if visit else patient_of_visit(name) or name
 
 
 def fold_of(case: str) -> int:

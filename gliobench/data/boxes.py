@@ -25,6 +25,10 @@ class Box(NamedTuple):
     def empty(self) -> bool:
         return 0 in self.shape
 
+    def moved_by(self, offset: tuple[int, ...]) -> "Box":
+        """An empty box stays where it is, so that all empty boxes are equal."""
+        return self if self.empty else Box(*(tuple(np.add(corner, offset).tolist()) for corner in self))
+
 
 EMPTY_BOX = Box((0, 0, 0), (0, 0, 0))
 

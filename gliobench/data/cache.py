@@ -1,57 +1,32 @@
-"""The cache: one file per case, from which any window of it can be read without the rest.
+"""The cache: each case is read and checked once, and read again whenever its files or its entry have changed."""
 
-Only the brain's voxels are stored, plane after plane, with a bit mask of their positions. That takes less than half
-the space of the brain's bounding box, with nothing to decompress. Intensities are stored raw, with the statistics that
-normalise each patch on the device, so the cache loses nothing and serves every recipe.
-"""
-
-import hashlib
+import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
 from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES
-from gliobench.config.recipe import Extent, Normalisation
-from gliobench.config.schema import Frozen
-from gliobench.data.boxes import Box, Window, bounding_box
+from gliobench.data.boxes import Window
+from gliobench.data.cache_format import CaseSummary, DamagedEntryError, pack, read_array, read_scans, read_summary
 from gliobench.data.discovery import Case
-from gliobench.data.intensities import Scaling, scalings
-from gliobench.data.loading import LoadedCase, load_case
+from gliobench.data.loading import load_case
 from gliobench.data.problems import Problem, refuse_cases
+from gliobench.errors import InputError
 from gliobench.io.files import ABANDONED_SECONDS, PathLike, digest, remove_abandoned_files, write_atomically
-from gliobench.io.nifti import Geometry
 from gliobench.runtime.allocator import reusing_memory
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
+_LARGEST_TUMOUR_SHARE = 0.9
 
-
-class CaseSummary(Frozen):
-    """What is known of a case without reading its voxels. Shapes and boxes are on the working grid."""
-
-    sources: str
-    """A digest of the source files' sizes and timestamps, which shows when the cache entry is out of date."""
-    geometry: Geometry
-    shape: tuple[int, ...]
-    brain: Box
-    tumour: Box
-    scalings: dict[Normalisation, list[Scaling]]
-    scans_digest: str
-    """A digest of the voxels, so it does not depend on folder layout, compression or file names."""
-    label_digests: dict[int, str]
-    """For each value in the label file, a digest of the voxels that have it."""
-
-    def field(self, extent: Extent) -> Box:
-        return self.brain if extent == "brain" else Box((0, 0, 0), self.shape)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -62,34 +37,39 @@ class CachedCase:
 
     def scans(self, window: Window, flipped_axes: tuple[int, ...] = ()) -> Array:
         """(D, H, W, 4) raw intensities, zero outside the brain."""
-        brain = self.summary.brain
-        (planes, *in_window), (depths, *in_brain) = window.overlap(brain)
-        with safe_open(self.path, "numpy") as file:
-            stored, starts = file.get_slice("voxels"), file.get_tensor("plane_starts").tolist()
-            masks = np.unpackbits(file.get_tensor("mask")[depths], axis=-1, count=brain.shape[-1]).view(bool)
-            scans = np.zeros((*window.shape, len(MODALITIES)), stored[:1].dtype)
-            voxel_view = np.flip(_one_element_per_voxel(scans), flipped_axes)
-            for target, depth, mask in zip(voxel_view[planes], range(brain.shape[0])[depths], masks, strict=True):
-                if starts[depth] < starts[depth + 1]:
-                    plane = np.zeros(mask.shape, voxel_view.dtype)
-                    plane[mask] = _one_element_per_voxel(stored[starts[depth] : starts[depth + 1]])
-                    target[*in_window] = plane[*in_brain]
-        return scans
+        return self._read(partial(read_scans, self.path, self.summary, window, flipped_axes))
 
     def brain_mask(self) -> Array:
         """Within `summary.brain`, where any of the scans is not 0."""
-        with safe_open(self.path, "numpy") as file:
-            return np.unpackbits(file.get_tensor("mask"), axis=-1, count=self.summary.brain.shape[-1]).view(bool)
+        packed = self._read(partial(read_array, self.path, self.summary, "mask"))
+        return np.unpackbits(packed, axis=-1, count=self.summary.brain.shape[-1]).view(bool)
 
     def tumour(self) -> Array:
         """The label file's values within `summary.tumour`."""
-        with safe_open(self.path, "numpy") as file:
-            return np.asarray(file.get_tensor("tumour"))
+        return self._read(partial(read_array, self.path, self.summary, "tumour"))
 
+    def check_unchanged(self) -> None:
+        """Raise an error if the case's files no longer hold the voxels that they held when it was prepared."""
+        self._check_same(_prepare(self.case, self.path.parent))
 
-def _one_element_per_voxel(scans: Array) -> Array:
-    """View the four modalities of a voxel as one element, which NumPy copies faster than four."""
-    return scans.view(np.uint64 if scans.dtype == np.int16 else np.complex128)[..., 0]
+    def _read(self, read: Callable[[], Array]) -> Array:
+        with suppress(DamagedEntryError):
+            return read()
+        log.warning(f"The cache entry of {self.case.id} is damaged or gone. Making it again from the case's files.")
+        self._check_same(_prepare(self.case, self.path.parent, afresh=True))
+        try:
+            return read()
+        except DamagedEntryError:
+            raise InputError(f"{self.path} does not read back as it was written. Give another --cache.") from None
+
+    def _check_same(self, now: "CachedCase | list[str]") -> None:
+        voxels = {"scans_digest", "label_digests"}
+        if isinstance(now, list) or now.summary.model_dump(include=voxels) != self.summary.model_dump(include=voxels):
+            raise InputError(
+                f"The scans or labels of {self.case.id} have changed since this command began.\n"
+                "Restore them, and the same command carries on. To score a finished run against corrected labels, "
+                "use `gliobench evaluate`."
+            )
 
 
 def cache_folder(given: PathLike | None) -> Path:
@@ -116,61 +96,26 @@ def try_preparing(cases: list[Case], cache: Path, jobs: int | None = None) -> tu
     return [outcome for outcome in outcomes if isinstance(outcome, CachedCase)], problems
 
 
-def _prepare(case: Case, cache: Path) -> CachedCase | list[str]:
+def _prepare(case: Case, cache: Path, afresh: bool = False) -> CachedCase | list[str]:
     """The cached case, or a list of everything that is wrong with it."""
     files = list(dict.fromkeys([*case.scans.values(), *([case.label] if case.label else [])]))
-    if absent := [f"{file} does not exist, or is a link to nothing." for file in files if not file.is_file()]:
-        return absent
-    cache_key = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels, list(case.scans)]
+    if missing := [f"{file} does not exist, or is a link to nothing." for file in files if not file.is_file()]:
+        return missing
+    absent = [modality for modality in MODALITIES if modality not in case.scans]
+    cache_key = [[str(file.resolve()) for file in (*case.scans.values(), *files)], case.channels, *absent]
     path = cache / f"{digest(cache_key)[:32]}.safetensors"
     stats = [file.stat() for file in files]
     sources = digest([CACHE_VERSION, [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]])
-    with suppress(FileNotFoundError, SafetensorError, ValidationError), safe_open(path, "numpy") as file:
-        summary = CaseSummary.model_validate_json(file.metadata()["summary"])
-        if summary.sources == sources:
+    with suppress(DamagedEntryError):
+        if not afresh and (summary := read_summary(path)).sources == sources:
             return CachedCase(case, path, summary)
     loaded = load_case(case)
     if isinstance(loaded, list):
         return loaded
-    arrays, summary = _pack(loaded, sources)
-    write_atomically(path, save(arrays, {"summary": summary.model_dump_json()}))
+    content, summary = pack(loaded, sources)
+    if np.count_nonzero(loaded.labels) > _LARGEST_TUMOUR_SHARE * summary.brain_voxels:
+        return [
+            f"{case.label} covers the whole brain, so it is a brain mask or a map of healthy tissue, and no tumour."
+        ]
+    write_atomically(path, content)
     return CachedCase(case, path, summary)
-
-
-def _pack(case: LoadedCase, sources: str) -> tuple[dict[str, Array], CaseSummary]:
-    brain = bounding_box(*case.scans)
-    mask = np.logical_or.reduce([scan[brain.slices] != 0 for scan in case.scans])
-    columns = [_int16_if_lossless(scan[brain.slices][mask]) for scan in case.scans]
-    statistics = [scalings(column) for column in columns]
-    arrays = {
-        "voxels": np.stack(columns, axis=1),
-        "mask": np.ascontiguousarray(np.packbits(mask, axis=-1)),
-        "plane_starts": np.cumsum([0, *map(np.count_nonzero, mask)]),
-        "tumour": case.labels,
-    }
-    return arrays, CaseSummary(
-        sources=sources,
-        geometry=case.geometry,
-        shape=case.scans[0].shape,
-        brain=brain,
-        tumour=case.tumour,
-        scalings={scheme: [by_scheme[scheme] for by_scheme in statistics] for scheme in statistics[0]},
-        scans_digest=_voxels_digest(brain, arrays["mask"], arrays["voxels"]),
-        label_digests={value: _voxels_digest(case.tumour, case.labels == value) for value in case.label_values},
-    )
-
-
-def _int16_if_lossless(values: Array) -> Array:
-    """Convert to int16 if no value changes, which is true of most BraTS scans stored as floats; else to float32."""
-    if values.dtype == np.int16:
-        return values
-    values = values.astype(np.float32)
-    narrow = values.clip(-(2**15), 2**15 - 1).astype(np.int16)
-    return narrow if np.array_equal(narrow, values) else values
-
-
-def _voxels_digest(box: Box, *arrays: Array) -> str:
-    hashed = hashlib.sha256(repr(tuple(box)).encode())
-    for array in arrays:
-        hashed.update(array.ravel().data)
-    return hashed.hexdigest()

@@ -10,15 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from gliobench.config.labels import KNOWN_REGIONS, SCHEMES, LabelScheme, Tissue
-from gliobench.config.official_cases import patient_of
 from gliobench.config.protocols import find_protocol
 from gliobench.config.task import Task
 from gliobench.data.cache import CachedCase, cache_folder, prepare_cases, try_preparing
+from gliobench.data.cohort_checks import notes_on, skull_problems
 from gliobench.data.dataset_json import described_scheme, descriptions_of
-from gliobench.data.discovery import SEG, complete_cases, try_completing
+from gliobench.data.discovery import MANIFEST_ADVICE, complete_cases, formats_in, try_completing
+from gliobench.data.file_names import SEG
 from gliobench.data.label_maps import LabelEvidence, exposure_of
 from gliobench.data.label_schemes import REFERENCE_MAPS, Side, truth_scheme
 from gliobench.data.manifests import Manifest, find_manifest
+from gliobench.data.patients import identifiers_of, unstated_patients
 from gliobench.data.phantoms import PHANTOM_VERSION, phantom_ids, write_phantoms
 from gliobench.data.problems import CheckResult, Problem, refuse_cases
 from gliobench.data.selection import Selection, select
@@ -47,15 +49,7 @@ class Cohort:
     @cached_property
     def patient_identifiers(self) -> dict[str, list[str]]:
         """The identifiers of each case's patient. Cases that share any identifier belong to the same patient."""
-        listed = self.manifest.patients
-        return {
-            case: [
-                patient_of(case),
-                f"scans {prepared.summary.scans_digest}",
-                *([f"listed {listed[case]}"] if listed else []),
-            ]
-            for case, prepared in self.cases.items()
-        }
+        return {case: identifiers_of(cached, self.manifest) for case, cached in self.cases.items()}
 
     @cached_property
     def patients(self) -> dict[str, str]:
@@ -83,6 +77,10 @@ class Cohort:
         return digest([scans, self.labels_digest(list(self.cases))])
 
     @property
+    def notes(self) -> list[str]:
+        return notes_on(list(self.cases.values()), self.scheme)
+
+    @property
     def data_path(self) -> Path:
         """The path to give as `--data` to load this cohort again."""
         return self.manifest.file or self.folder
@@ -100,6 +98,10 @@ def load_cohort(task: Task, data: PathLike | None, cache: PathLike | None, jobs:
     if not problems:
         if cohort.missing:
             log.warning(shortfall)
+        if cohort.manifest.file:
+            log.info(f"Using {cohort.manifest.describe()}")
+        for note in cohort.notes:
+            log.warning(note)
         return cohort
     refuse_cases([problem for problem in problems if problem.outcome == "unusable"])
     gaps = [
@@ -118,7 +120,10 @@ def inspect_cohort(
     folder, manifest, selection = _locate(task, data, cache)
     complete, problems = try_completing(selection.cases)
     if not any(SEG in found.files for found in selection.cases) and not problems:
-        raise InputError(f"No case in {folder} has a label file, <case>_seg.nii.gz.\n{task.source}")
+        raise InputError(
+            f"No case in {folder} has a label file, <case>_seg.nii.gz.{formats_in(folder)}\n"
+            f"{MANIFEST_ADVICE}\n{task.source}"
+        )
     prepared, file_problems = try_preparing([case for case in complete if case.label], cache_folder(cache), jobs)
     problems += file_problems
 
@@ -130,6 +135,10 @@ def inspect_cohort(
     labelled = sum(SEG in found.files for found in selection.cases)
     cases = {cached.case.id: cached for cached in prepared}
     cohort = Cohort(folder, cases, selection.expected - labelled, scheme, manifest)
+    if task.skull_stripped:
+        problems += skull_problems(prepared, "say `skull_stripped = false` in a task file")
+    if not task.phantoms:
+        problems += unstated_patients(cases, manifest, folder)
     problems += leaks(cohort.patients, manifest)
     return cohort, problems + ([] if partial else _missing_case_problems(selection))
 

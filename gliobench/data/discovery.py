@@ -1,5 +1,7 @@
 """Finding cases in a folder, whatever its layout: a file's name gives its case and its modality."""
 
+import glob
+import logging
 import os
 import re
 from collections import defaultdict
@@ -7,30 +9,31 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Generic, NamedTuple, TypeVar
 
-from gliobench.config.labels import MODALITIES, MODALITY_NAMES
+from gliobench.config.labels import MODALITIES
 from gliobench.data.dataset_json import described_channels
+from gliobench.data.file_names import MAP, NIFTI, SEG, may_be_tumour_labels, read_name
 from gliobench.data.problems import Problem, refuse_cases
-from gliobench.errors import InputError, abridged
+from gliobench.errors import InputError, abridged, counted
 from gliobench.io.archives import ArchivedFile, Readable, files_in_archive, is_archive
 from gliobench.io.files import file_digest
+from gliobench.io.foreign_formats import foreign_formats_among
 from gliobench.io.nifti import Volume, read_volumes
 
 F = TypeVar("F", Path, ArchivedFile)
 LabelMaps = dict[str, tuple[str, Readable]]
 """Each case's ID and file, by the ID in lower case."""
 
-SEG = "seg"
-MAP = "map"
-"""The kind of a NIfTI file whose name has no known ending, which is usual for predictions."""
+MANIFEST_ADVICE = "For files named in any other way, list them in a manifest (docs/data.md), and give that as --data."
 
-_KINDS = MODALITY_NAMES | {"seg": SEG, "pred": MAP, "prediction": MAP}
-_NIFTI = re.compile(r"(?P<stem>.+)\.nii(\.gz)?", re.IGNORECASE)
+_MOST_FILES_FOR_A_HINT = 10_000
 _NNUNET_FOLDER = re.compile(r"(images|labels)T[rs]", re.IGNORECASE)
 _NNUNET_CHANNEL_FILE = re.compile(r"(?P<case>.+)_000(?P<channel>[0-3])")
-_STEM = re.compile(rf"((?P<case>.+)[_-])?(?P<kind>{'|'.join(_KINDS)})", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,11 @@ class _Entry(NamedTuple, Generic[F]):
 
 def _entries(path: PurePath, file: F, channels: tuple[int, ...] | None) -> list[_Entry[F]]:
     """The case and kinds that a file's name stands for. `channels` come from its `dataset.json`, if it has one."""
-    nifti = _NIFTI.fullmatch(path.name)
+    if channels is None:
+        return [_Entry(*named, file)] if (named := read_name(path)) else []
+    nifti = NIFTI.fullmatch(path.name)
     if nifti is None:
         return []
-    if channels is None:
-        parts = _STEM.fullmatch(nifti["stem"])
-        case = (parts["case"] or path.parent.name) if parts else nifti["stem"]
-        return [_Entry(case, _KINDS[parts["kind"].lower()] if parts else MAP, file)]
     if path.parent.name.lower().startswith("labels"):
         return [_Entry(nifti["stem"], SEG, file)]
     if numbered := _NNUNET_CHANNEL_FILE.fullmatch(nifti["stem"]):
@@ -101,7 +102,7 @@ def _by_case(
     by_folder: dict[PurePath, list[_Entry[F]]] = defaultdict(list)
     for path, file in files:
         # Some downloads unpack X_flair.nii as a folder, with one arbitrarily named file inside.
-        named = path.parent if _NIFTI.fullmatch(path.parent.name) and _NIFTI.fullmatch(path.name) else path
+        named = path.parent if NIFTI.fullmatch(path.parent.name) and NIFTI.fullmatch(path.name) else path
         by_folder[named.parent] += _entries(named, file, channels_of(named.parent))
 
     found: dict[str, CaseFiles[F]] = {}
@@ -115,12 +116,31 @@ def _by_case(
 
 
 def _adopt_misnamed_label(entries: list[_Entry[F]]) -> list[_Entry[F]]:
-    """In a single case's folder, the one other file with `seg` in its name is that case's label."""
-    scans = [entry for entry in entries if entry.kind in MODALITIES]
-    labels = [entry for entry in entries if entry.kind not in MODALITIES and "seg" in entry.file.name.lower()]
-    if len({entry.case.lower() for entry in scans}) != 1 or len(labels) != 1:
+    """In a single case's folder without a label, the one other file with `seg` in its name is taken as the label."""
+    cases = {entry.case.lower(): entry.case for entry in entries if entry.kind in MODALITIES}
+    if len(cases) != 1 or any(entry.kind == SEG and entry.case.lower() in cases for entry in entries):
         return entries
-    return [_Entry(scans[0].case, SEG, entry.file) if entry is labels[0] else entry for entry in entries]
+    ((key, case),) = cases.items()
+    others = (entry for entry in entries if entry.kind not in MODALITIES)
+    labels = [entry for entry in others if may_be_tumour_labels(entry.file.name.lower().removeprefix(key))]
+    if len(labels) != 1:
+        return entries
+    log.warning(f"Taking {labels[0].file.name} as the label map of {case}: no other file beside its scans could be.")
+    return [_Entry(case, SEG, entry.file) if entry is labels[0] else entry for entry in entries]
+
+
+def _without_by_products(found: dict[str, CaseFiles[F]]) -> dict[str, CaseFiles[F]]:
+    """A file like `X_brain_seg` or `X_registered_t1` belongs to the case X, and is no case `X_brain` of its own."""
+
+    def belongs_to_another(key: str) -> bool:
+        owners = (key[: separator.start()] for separator in re.finditer(r"[_-](?=[a-z])", key))
+        is_fragment = len(found[key].files.keys() & set(MODALITIES)) < 2
+        return is_fragment and any(owner in found and found[owner].has_scans for owner in owners)
+
+    by_products = {key for key in found if belongs_to_another(key)}
+    if names := [files[0].name for key in sorted(by_products) for files in found[key].files.values()]:
+        log.info(f"Not using {counted(len(names), 'other file')} of these cases: {abridged(names, most=3)}.")
+    return {key: case for key, case in found.items() if key not in by_products}
 
 
 def scan_folder(root: Path, with_scans: bool = True) -> dict[str, CaseFiles[Path]]:
@@ -143,14 +163,20 @@ def label_maps_in(root: Path) -> Iterator[LabelMaps]:
     with ExitStack() as stack:
         members = stack.enter_context(files_in_archive(root)) if is_archive(root) else []
         visible = ((member.path, member) for member in members if not member.name.startswith("."))
-        found = _by_case(visible) or scan_folder(root, with_scans=False)
-        maps: LabelMaps = {key: (case.id, file) for key, case in found.items() if (file := case.single_file(SEG, MAP))}
+        maps = _label_maps(_by_case(visible)) or _label_maps(scan_folder(root, with_scans=False))
         if not maps:
-            raise InputError(f"No label maps in {root}. Expected .nii.gz or .nii files.")
+            formats = foreign_formats_among(_walk(root) if root.is_dir() else [root])
+            raise InputError(f"No label maps in {root}. Expected .nii.gz or .nii files.{formats}")
         yield maps
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _label_maps(found: dict[str, CaseFiles[F]]) -> LabelMaps:
+    if any(case.has_scans and SEG in case.files for case in found.values()):  # a data set, which has other images too
+        found = {key: case for key, case in _without_by_products(found).items() if case.has_scans or SEG in case.files}
+    return {key: (case.id, file) for key, case in found.items() if (file := case.single_file(SEG, MAP))}
+
+
+def _walk(root: Path, with_dicom_trees: bool = False) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}.")
 
@@ -165,7 +191,7 @@ def _walk(root: Path) -> Iterator[Path]:
         subfolders[:] = sorted(
             name
             for name in subfolders
-            if not name.startswith((".", "lost+found")) and not name.lower().endswith("_dcm")
+            if not name.startswith((".", "lost+found")) and (with_dicom_trees or not name.lower().endswith("_dcm"))
         )
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
@@ -177,10 +203,17 @@ def find_scanned(root: Path, advice: str, must_have_scans: bool = True) -> dict[
         raise InputError(f"The data folder {root} {cause}.\n{advice}")
     found = {key: case for key, case in scan_folder(root).items() if case.has_scans or SEG in case.files}
     if must_have_scans and not any(case.has_scans for case in found.values()):
-        packed = [path.name for path in _walk(root) if is_archive(path)]
-        cause = f"{abridged(packed)} is still packed" if packed else "no file is named like <case>_t1.nii.gz"
-        raise InputError(f"No scans in {root}: {cause}.\n{advice}")
-    return found
+        files = list(islice(_walk(root, with_dicom_trees=True), _MOST_FILES_FOR_A_HINT))
+        if packed := [path.name for path in files if is_archive(path)]:
+            raise InputError(f"No scans in {root}: {abridged(packed)} is still packed.\n{advice}")
+        hint = foreign_formats_among(files) or f"\n{MANIFEST_ADVICE}"
+        raise InputError(f"No scans in {root}: no file is named like <case>_t1.nii.gz.{hint}\n{advice}")
+    return _without_by_products(found)
+
+
+def formats_in(root: Path) -> str:
+    """Lines that name the other image formats under `root`, for a message that says that files are missing."""
+    return foreign_formats_among(islice(_walk(root), _MOST_FILES_FOR_A_HINT))
 
 
 def try_completing(
@@ -196,13 +229,21 @@ def try_completing(
             except InputError as error:
                 causes.append(str(error))
         if missing := [modality for modality in modalities if modality not in case.files]:
-            location = next((f" in {paths[0].parent}" for paths in case.files.values()), "")
-            causes.append(f"{case.id} has no {' or '.join(missing)} scan{location}: add {case.id}_{missing[0]}.nii.gz.")
+            causes.append(_missing_scans(case, missing))
         problems += [Problem("unusable", cause, case.id) for cause in causes]
         if not causes:
             scans = {modality: path for modality in modalities if (path := files[modality])}
             cases.append(Case(case.id, scans, files[SEG], case.channels))
+    if problems and not cases:  # then the layout is at fault, more likely than every case
+        problems.insert(0, Problem("unusable", f"No case is complete. {MANIFEST_ADVICE}", "layout"))
     return cases, problems
+
+
+def _missing_scans(case: CaseFiles[Path], missing: list[str]) -> str:
+    folder = next((paths[0].parent for paths in case.files.values()), None)
+    location = f" in {folder}" if folder else ""
+    formats = foreign_formats_among(sorted(folder.glob(f"{glob.escape(case.id)}*"))) if folder else ""
+    return f"{case.id} has no {' or '.join(missing)} scan{location}: add {case.id}_{missing[0]}.nii.gz.{formats}"
 
 
 def complete_cases(found: list[CaseFiles[Path]], modalities: Sequence[str] = MODALITIES) -> list[Case]:

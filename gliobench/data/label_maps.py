@@ -15,6 +15,7 @@ from gliobench.errors import InputError
 from gliobench.io.nifti import Geometry, Volume, encode_volume
 
 _SIGNATURE = "gliobench labels="
+_ROUNDING = 0.01  # saved as scaled integers, the label 1 comes back as 1.00002, or from 8 bits as 1.004
 _LINES_PER_SIDE = 16
 _LEAST_FACES = 20
 
@@ -43,10 +44,12 @@ def whole_labels(voxels: Array, source: str) -> Array:
     low, high = voxels.min(), voxels.max()
     if np.isnan(high):
         raise InputError(f"{source} holds NaN. Expected labels from 0 to {HIGHEST_LABEL}.")
-    if low < 0 or high > HIGHEST_LABEL:
+    if low < -_ROUNDING or high > HIGHEST_LABEL + _ROUNDING:
         raise InputError(f"{source} holds values from {low} to {high}. Expected labels from 0 to {HIGHEST_LABEL}.")
-    labels = voxels.astype(np.uint8, copy=False)
-    if voxels.dtype.kind == "f" and not np.array_equal(labels, voxels):
+    if voxels.dtype.kind != "f":
+        return voxels.astype(np.uint8, copy=False)
+    labels = (voxels + np.float32(0.5)).astype(np.uint8)
+    if not np.array_equal(labels, voxels) and np.abs(voxels - labels).max() > _ROUNDING:
         raise InputError(f"{source} holds fractions, as probabilities do. Expected whole-number labels.")
     return labels
 
@@ -54,7 +57,11 @@ def whole_labels(voxels: Array, source: str) -> Array:
 def tumour_of(voxels: Array, source: str) -> tuple[Box, Array]:
     """The box around a map's labels, and those labels as uint8."""
     box = bounding_box(voxels)
-    return box, np.ascontiguousarray(whole_labels(voxels[box.slices], source))
+    labels = whole_labels(voxels[box.slices], source)
+    if voxels.dtype.kind == "f" and not box.empty:  # a background of almost 0 has only now become 0
+        inner = bounding_box(labels)
+        box, labels = inner.moved_by(box.start), labels[inner.slices]
+    return box, np.ascontiguousarray(labels)
 
 
 def values_in(labels: Array) -> set[int]:

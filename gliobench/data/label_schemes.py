@@ -14,7 +14,7 @@ Maps = Mapping[str, LabelEvidence]
 # With no BraTS names to go by, a 4 is taken as enhancing tumour, unless the shape of the maps speaks against that.
 _SCHEMES_OF_UNKNOWN_NAMES = ("brats", "brats2023", "nnunet")
 
-# In 75 real reference maps, oedema's exposure was at least 0.47, and always above that of the core's tissues.
+# In the real reference maps of the tests, the exposure of oedema is at least 0.47, and above that of the core.
 _ENCLOSED, _EXPOSED, _MUCH_MORE_EXPOSED = 0.25, 0.5, 0.3
 _LEAST_CASES_TO_OVERRULE, _SHARE_TO_OVERRULE = 3, 0.8
 
@@ -93,19 +93,19 @@ def _inferred_truth(maps: Maps, side: Side, edition: LabelScheme | None, trust_n
     names = [name for name in SCHEMES if all(name in track.schemes for track in tracks)]
     # In the order of the track's own list, whose first is the scheme that it was published in.
     names.sort(key=min(tracks).schemes.index)
-    if edition and edition.name in names and not edition.lacks(_values(maps)):
-        return edition
-    return _only_reading(maps, names, side)
+    return _only_reading(maps, names, side, edition)
 
 
-def _only_reading(maps: Maps, names: Iterable[str], side: Side) -> LabelScheme:
+def _only_reading(maps: Maps, names: Iterable[str], side: Side, edition: LabelScheme | None = None) -> LabelScheme:
     """The first of the named schemes that has all the maps' values, if the others that do would read them alike."""
     values = _values(maps)
     fitting = [SCHEMES[name] for name in names if not SCHEMES[name].lacks(values)]
-    if not fitting or not all(scheme.reads_like(fitting[0], values) for scheme in fitting):
-        held = ", ".join(map(str, sorted(values)))
-        _refuse(maps, f"The {side.maps} hold the labels {held}, which could mean different things.", side)
-    return fitting[0]
+    if fitting and all(scheme.reads_like(fitting[0], values) for scheme in fitting):
+        return fitting[0]
+    if edition and edition in fitting:
+        return edition
+    held = ", ".join(map(str, sorted(values)))
+    _refuse(maps, f"The {side.maps} hold the labels {held}, which could mean different things.", side)
 
 
 def _check_not_binary(maps: Maps, scheme: LabelScheme, side: Side, least_cases: int) -> None:

@@ -21,7 +21,8 @@ def refuse_cases(problems: list[Problem]) -> None:
     if problems:
         raise InputError(
             f"Some cases cannot be used as they are:{bulleted([problem.cause for problem in problems])}"
-            "Fix those cases, or move them out of the folder. `gliobench check` lists every problem."
+            "Fix those cases, move them out of the folder, or say which file is which in a manifest.\n"
+            "`gliobench check` lists every problem."
         )
 
 
@@ -32,6 +33,8 @@ class CheckResult:
     problems: list[Problem]
     facts: dict[str, str] = field(default_factory=dict)
     """Summary lines about a cohort, keyed by their titles."""
+    notes: list[str] = field(default_factory=list)
+    """What deserves a look, but would not stop a run."""
 
     @property
     def ok(self) -> bool:

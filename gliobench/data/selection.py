@@ -1,6 +1,8 @@
 """Which of the cases in a folder are a task's, and which of the task's are not there."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
@@ -9,8 +11,9 @@ from gliobench.config.editions import CaseIds
 from gliobench.config.labels import MODALITIES
 from gliobench.config.official_cases import is_official, official_cases, training_folds
 from gliobench.config.task import Task
-from gliobench.data.discovery import SEG, CaseFiles, find_scanned
-from gliobench.data.manifests import Manifest, find_manifest
+from gliobench.data.discovery import CaseFiles, LabelMaps, find_scanned, label_maps_in
+from gliobench.data.file_names import SEG
+from gliobench.data.manifests import Manifest, find_manifest, is_table
 from gliobench.data.phantoms import phantom_ids
 from gliobench.errors import InputError, abridged, counted
 
@@ -49,6 +52,25 @@ def everything_in(data: Path) -> list[CaseFiles[Path]]:
     if manifest.file:
         return _from_manifest(manifest.file.parent, manifest, advice)
     return list(find_scanned(data, advice).values())
+
+
+@contextmanager
+def reference_maps_in(truth: Path) -> Iterator[LabelMaps]:
+    """The reference maps that a manifest gives, or else those in a folder, an archive or a single file."""
+    manifest = find_manifest(truth)
+    if not (manifest.file and (is_table(truth) or SEG in manifest.titles)):
+        with label_maps_in(truth) as maps:
+            yield maps
+        return
+    are_listed = all(SEG in case.files for case in manifest.cases.values())
+    by_name = {} if are_listed else find_scanned(manifest.file.parent, "", must_have_scans=False)
+    files = {
+        key: (case.id, case.single_file(SEG) or by_name.get(key, case).single_file(SEG))
+        for key, case in sorted(manifest.cases.items())
+    }
+    if unlabelled := [case for case, file in files.values() if file is None]:
+        log.warning(f"{manifest.file} lists cases without a reference map: {abridged(unlabelled)}.")
+    yield {key: (case, file) for key, (case, file) in files.items() if file}
 
 
 def _select_all(task: Task, folder: Path, cases: list[CaseFiles[Path]]) -> Selection:

@@ -5,15 +5,17 @@ import io
 import logging
 import math
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import deflate
 import numpy as np
 from nibabel import orientations
 from nibabel.nifti1 import Nifti1Header
+from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 
@@ -22,13 +24,16 @@ from gliobench.config.schema import Frozen
 from gliobench.errors import InputError
 from gliobench.io.archives import Readable
 from gliobench.io.files import write_atomically
+from gliobench.io.foreign_formats import foreign_format
 
 MAX_VOXELS = 2**28  # 30 times a BraTS scan
 MAX_BYTES = 2**30  # of a file, unpacked
 TOLERANCE_MM = 1e-3
 
-_HEADER_BYTES = 348
-_SLACK_BYTES = 4096
+VOXEL_RANGE_MM = (0.1, 10)
+
+_SLACK_BYTES = 2**18  # what a file may hold after its voxels
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns; any other means millimetres
 _SILENT_LOGGER = logging.Logger(__name__, logging.CRITICAL + 1)  # nibabel would log every header repair
 # The header fields that position the voxels. Free-text fields are left out, since they may name a patient.
 _PLACEMENT_FIELDS = (
@@ -72,6 +77,7 @@ class Geometry(Frozen):
 
     @property
     def affine(self) -> Array:
+        """In millimetres, whatever unit the header uses."""
         return self._orientation().affine
 
     @property
@@ -115,7 +121,10 @@ class _Orientation(NamedTuple):
 @lru_cache(maxsize=64)
 def _orientation(geometry: str) -> _Orientation:
     """Cached, since a cohort has few distinct grids and computing one takes a tenth as long as scoring a case."""
-    affine = Geometry.model_validate_json(geometry).header().get_best_affine()
+    header = Geometry.model_validate_json(geometry).header()
+    affine = header.get_best_affine()
+    if factor := _MM_PER_UNIT.get(int(header["xyzt_units"]) % 8):
+        affine[:3] = np.float32(affine[:3] * factor)  # rounded as the header is, so that 0.001 m is exactly 1 mm
     orientation = _Orientation(affine, orientations.io_orientation(affine))
     for array in orientation:
         array.setflags(write=False)
@@ -168,20 +177,19 @@ def read_volume(path: Readable) -> Volume:
 
 def read_volumes(path: Readable, count: int) -> list[Volume]:
     """The 3-D volumes of a file, which must hold exactly `count` of them."""
+    if found := foreign_format(path.name):
+        raise InputError(f"{path} is not NIfTI. {found.advice}")
     try:
         with path.open("rb") as file:
             return _read(file, str(path), count, gzipped=path.name.lower().endswith(".gz"))
     except (gzip.BadGzipFile, deflate.DeflateError, zlib.error, EOFError, ValueError, HeaderDataError, WrapStructError):
-        raise InputError(f"{path} is truncated, corrupt or not NIfTI-1. Copy or export it again.") from None
+        raise InputError(f"{path} is truncated, corrupt or not NIfTI. Copy or export it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
 def _read(file: BinaryIO, path: str, volume_count: int, gzipped: bool) -> list[Volume]:
-    header = Nifti1Header((gzip.GzipFile(fileobj=file) if gzipped else file).read(_HEADER_BYTES), check=False)
-    if header["magic"] != b"n+1":
-        raise ValueError
-    header.check_fix(logger=_SILENT_LOGGER)
+    header = _read_header((gzip.GzipFile(fileobj=file) if gzipped else file).read(Nifti2Header.sizeof_hdr))
     shape, dtype, offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
     voxel_count = math.prod(shape)
     if len(shape) < 3 or math.prod(shape[3:]) != volume_count or min(shape) < 1 or dtype.kind not in "uif":
@@ -198,19 +206,65 @@ def _read(file: BinaryIO, path: str, volume_count: int, gzipped: bool) -> list[V
     geometry = Geometry.of(header)
     if np.isnan(geometry.axes).any():
         raise InputError(f"The header of {path} does not say where its axes point. Export it again.")
+    check_voxel_size(geometry.spacing_mm[::-1], f"The header of {path}")
 
-    # Never read or decompress much more than the header declares, however large the file is.
-    length = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    content: Any = file.read(min(length, size + size // 100 + _SLACK_BYTES))
-    if gzipped:
-        content = deflate.gzip_decompress(content, size + _SLACK_BYTES)
+    content = _gunzip(file, size) if gzipped else _read_start(file, size)
     voxels = np.frombuffer(content, dtype, voxel_count, offset).reshape(volume_count, *shape[2::-1])
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         voxels = voxels * np.float32(slope) + np.float32(intercept)
+        if dtype.kind != "f" and slope != 1:  # storing floats as scaled integers leaves 0 off by up to half a step
+            voxels[np.abs(voxels) <= abs(slope) / 2] = 0
     texts = [header[field].item().decode("latin-1") for field in ("descrip", "aux_file")]
     return [Volume(path, volume, geometry, *texts) for volume in voxels]
+
+
+def check_voxel_size(spacing_mm: Array, source: str) -> None:
+    smallest, largest = VOXEL_RANGE_MM
+    if not smallest <= round(spacing_mm.min(), 4) <= round(spacing_mm.max(), 4) <= largest:
+        raise InputError(
+            f"{source} gives voxels of {'x'.join(f'{mm:.4g}' for mm in spacing_mm)} mm. In MRI of a head they are "
+            f"{smallest} to {largest} mm, so the voxel size or its unit is wrong."
+        )
+
+
+def _read_header(start: bytes) -> Nifti1Header:
+    kinds: list[type[Nifti1Header]] = [Nifti1Header, Nifti2Header]
+    for kind in kinds:
+        header = kind(start[: kind.sizeof_hdr], check=False)
+        if header["magic"] == kind.single_magic:
+            header.check_fix(logger=_SILENT_LOGGER)
+            return header
+    raise ValueError
+
+
+def _read_start(file: BinaryIO, size: int) -> bytes:
+    """Never much more than the header declares, however large the file is."""
+    length = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    return file.read(min(length, size))
+
+
+def _gunzip(file: BinaryIO, size: int) -> bytearray:
+    """At least the first `size` bytes, with their checksum verified."""
+    with suppress(deflate.DeflateError):
+        content: bytearray = deflate.gzip_decompress(
+            _read_start(file, size + size // 100 + _SLACK_BYTES), size + _SLACK_BYTES
+        )
+        if len(content) >= size:
+            return content
+    # libdeflate takes one gzip member. bgzip and pigz write several, which zlib takes in turn at half the speed.
+    file.seek(0)
+    content, pending = bytearray(), b""
+    while len(content) < size:
+        member = zlib.decompressobj(zlib.MAX_WBITS + 16)
+        while not member.eof:
+            pending, room = pending or file.read(2**16), size + _SLACK_BYTES - len(content)
+            if not (pending and room):
+                raise EOFError
+            content += member.decompress(pending, room)
+            pending = member.unused_data or member.unconsumed_tail
+    return content
 
 
 def write_volume(path: Path, voxels: Array, geometry: Geometry) -> None:

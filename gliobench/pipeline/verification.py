@@ -11,7 +11,7 @@ import torch
 
 from gliobench.config.labels import find_scheme
 from gliobench.config.schema import flatten
-from gliobench.data.cohort import Cohort, load_cohort
+from gliobench.data.cohort import Cohort, inspect_cohort
 from gliobench.data.resampling import to_own_grid
 from gliobench.errors import InputError, abridged, counted
 from gliobench.inference.segmenter import segment
@@ -93,7 +93,9 @@ class _Verifier:
                 for name in _CHECKS_NEEDING_DATA
             )
             return
-        cohort = load_cohort(result.task, place, cache, jobs, partial=True)
+        # The digests decide whether these are the run's cases, whatever today's checks would say of them for a new run.
+        task = result.task.replace(labels=result.task.labels or result.labels)
+        cohort, _ = inspect_cohort(task, place, cache, jobs, partial=True)
         tested = [case for case, membership in self.folder.memberships().items() if membership.part == "test"]
         is_same_test = cohort.cases.keys() >= set(tested) and cohort.labels_digest(tested) == result.test_digest
         problems = []

@@ -93,3 +93,30 @@ def test_real_scans_are_cached_whole_in_under_15_mb(edition):
     np.testing.assert_array_equal(whole(case), originals(case))
     np.testing.assert_array_equal(case.tumour(), load(case.case.label).T[case.summary.tumour.slices])
     assert case.path.stat().st_size < 15e6
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_damage_anywhere_in_an_entry_is_found_and_mended(phantoms, seed):
+    def contents(cached):
+        window = Window.spanning(cached.summary.brain, 1)
+        return cached.summary, cached.scans(window).tobytes(), cached.tumour().tobytes(), cached.brain_mask().tobytes()
+
+    def prepared():
+        return gliobench.prepare("custom", data=phantoms / "Toy_000").cases["Toy_000"]
+
+    before = prepared()
+    expected, content = contents(before), bytearray(before.path.read_bytes())
+    start, stop = [(0, 3000), (3000, len(content)), (len(content) - 12_000, len(content))][seed % 3]
+    content[np.random.default_rng(seed).integers(start, stop)] ^= 1
+    before.path.write_bytes(content)
+    assert contents(before if seed % 2 else prepared()) == expected  # while a run goes on, or before the next
+
+
+def test_a_file_that_changes_under_a_run_is_noticed(cohort):
+    cached = gliobench.prepare("custom", data=cohort).cases["Toy_000"]
+    rewrite(cached.case.label, lambda labels: labels)
+    cached.check_unchanged()
+    rewrite(cached.case.label, np.flip)
+    for use in (cached.check_unchanged, cached.tumour):
+        with pytest.raises(InputError, match="Toy_000 have changed since this command began"):
+            use()

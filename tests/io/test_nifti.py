@@ -81,3 +81,54 @@ def test_an_enormous_volume_is_refused_from_its_header(tmp_path):
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock))
     with pytest.raises(InputError, match="the limit is"):
         read_volume(tmp_path / "a.nii.gz")
+
+
+@pytest.mark.parametrize(
+    "repack",
+    [
+        lambda raw: b"".join(gzip.compress(raw[start : start + 1000]) for start in range(0, len(raw), 1000)),
+        lambda raw: gzip.compress(raw[:352]) + gzip.compress(raw[352:]) + gzip.compress(b""),
+        lambda raw: gzip.compress(raw) + bytes(512),
+        lambda raw: gzip.compress(raw) + b"sent by a PACS",
+        lambda raw: gzip.compress(raw + bytes(10_000)),
+    ],
+    ids=["bgzip", "three members", "zeros after", "text after", "bytes after the voxels"],
+)
+def test_gzip_files_that_nibabel_reads(tmp_path, repack):
+    voxels = np.random.default_rng(0).integers(999, size=(30, 20, 20), dtype="int16")
+    packed = bytearray(repack(save(tmp_path / "a.nii", voxels).read_bytes()))
+    (tmp_path / "a.nii.gz").write_bytes(packed)
+    np.testing.assert_array_equal(read_volume(tmp_path / "a.nii.gz").voxels.T, voxels)
+    packed[len(packed) // 2] ^= 1
+    (tmp_path / "a.nii.gz").write_bytes(packed)
+    with pytest.raises(InputError, match="corrupt"):
+        read_volume(tmp_path / "a.nii.gz")
+
+
+@pytest.mark.parametrize("name", ["two.nii", "two.nii.gz"])
+def test_nifti_2(tmp_path, name):
+    nib.save(nib.Nifti2Image(VOXELS.astype("int16"), BRATS_AFFINE), tmp_path / name)
+    grid = read_volume(save(tmp_path / "one.nii", VOXELS.astype("int16"))).geometry
+    np.testing.assert_array_equal(read_volume(tmp_path / name).on_grid(grid).T, VOXELS)
+
+
+def in_unit(path, unit, per_mm):
+    image = nib.Nifti1Image(VOXELS.astype("int16"), np.diag([per_mm] * 3 + [1]) @ BRATS_AFFINE @ np.diag([1, 2, 5, 1]))
+    image.header.set_xyzt_units(unit, "sec")
+    nib.save(image, path)
+    return read_volume(path)
+
+
+@pytest.mark.parametrize(("unit", "per_mm"), [("meter", 0.001), ("micron", 1000), ("unknown", 1)])
+def test_any_unit_becomes_millimetres_and_is_written_back_as_it_was(tmp_path, unit, per_mm):
+    volume = in_unit(tmp_path / "a.nii", unit, per_mm)
+    assert volume.geometry.spacing_mm.tolist() == [5, 2, 1]
+    assert volume.on_grid(in_unit(tmp_path / "mm.nii", "mm", 1).geometry) is not None
+    write_volume(tmp_path / "map.nii.gz", volume.voxels, volume.geometry)
+    assert nib.load(tmp_path / "map.nii.gz").header.get_xyzt_units()[0] == unit
+
+
+@pytest.mark.parametrize(("unit", "per_mm"), [("mm", 0.001), ("mm", 1000), ("meter", 1), ("micron", 1)])
+def test_voxels_that_no_scanner_has_are_refused(tmp_path, unit, per_mm):
+    with pytest.raises(InputError, match=r"0\.1 to 10 mm"):
+        in_unit(tmp_path / "a.nii", unit, per_mm)

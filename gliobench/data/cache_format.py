@@ -1,0 +1,161 @@
+"""A case's file in the cache, from which any window can be read without the rest.
+
+Only the brain's voxels are stored, plane after plane, with a bit mask of their positions. That takes less than half
+the space of the brain's bounding box, with nothing to decompress. Intensities are stored raw, with the statistics that
+normalise each patch on the device, so the cache loses nothing and serves every recipe. Whatever is read is held to its
+checksum, plane by plane, so that damage is found without reading whole files at the start of each run.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import deflate
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gliobench.config.arrays import Array
+from gliobench.config.labels import MODALITIES
+from gliobench.config.recipe import Extent, Normalisation
+from gliobench.config.schema import Frozen
+from gliobench.data.boxes import Box, Window, bounding_box
+from gliobench.data.intensities import Scaling, scalings
+from gliobench.data.loading import LoadedCase
+from gliobench.data.scan_checks import sign_of_skull
+from gliobench.io.nifti import Geometry
+
+
+class DamagedEntryError(Exception):
+    """The file is missing, or is not what its summary describes."""
+
+
+class CaseSummary(Frozen):
+    """What is known of a case without reading its voxels. Shapes and boxes are on the working grid."""
+
+    sources: str
+    """A digest of the source files' sizes and timestamps, which shows when the cache entry is out of date."""
+    geometry: Geometry
+    shape: tuple[int, ...]
+    brain: Box
+    tumour: Box
+    scalings: dict[Normalisation, list[Scaling]]
+    scans_digest: str
+    """A digest of the voxels, so it does not depend on folder layout, compression or file names."""
+    label_digests: dict[int, str]
+    """For each value in the label file, a digest of the voxels that have it."""
+    brain_voxels: int
+    backgrounds: dict[str, float]
+    skull: str | None
+    """Why the scans seem to have their skull, if they do."""
+    checksums: dict[str, int]
+    """Of each array but `voxels`, whose planes have theirs in the array `plane_checksums`."""
+
+    def field(self, extent: Extent) -> Box:
+        return self.brain if extent == "brain" else Box((0, 0, 0), self.shape)
+
+
+def pack(case: LoadedCase, sources: str) -> tuple[bytes, CaseSummary]:
+    brain = bounding_box(*case.scans)
+    mask = np.logical_or.reduce([scan[brain.slices] != 0 for scan in case.scans])
+    columns = [_int16_if_lossless(scan[brain.slices][mask]) for scan in case.scans]
+    statistics = [scalings(column) for column in columns]
+    voxels, starts = np.stack(columns, axis=1), np.cumsum([0, *map(np.count_nonzero, mask)])
+    arrays = {
+        "mask": np.ascontiguousarray(np.packbits(mask, axis=-1)),
+        "plane_starts": starts,
+        "plane_checksums": np.array([_checksum(plane) for plane in np.split(voxels, starts[1:-1])], np.int64),
+        "tumour": case.labels,
+    }
+    summary = CaseSummary(
+        sources=sources,
+        geometry=case.geometry,
+        shape=case.scans[0].shape,
+        brain=brain,
+        tumour=case.tumour,
+        scalings={name: [by_name[name] for by_name in statistics] for name in statistics[0]},
+        scans_digest=_voxels_digest(brain, arrays["mask"], voxels),
+        label_digests={value: _voxels_digest(case.tumour, case.labels == value) for value in case.label_values},
+        brain_voxels=len(voxels),
+        backgrounds=case.backgrounds,
+        skull=sign_of_skull(case.scans, brain, len(voxels)),
+        checksums={name: _checksum(array) for name, array in arrays.items()},
+    )
+    text = summary.model_dump_json()
+    return save(arrays | {"voxels": voxels}, {"summary": text, "checksum": str(deflate.crc32(text.encode()))}), summary
+
+
+def read_summary(path: Path) -> CaseSummary:
+    with _opened(path) as file:
+        metadata = file.metadata() or {}
+        if metadata["checksum"] != str(deflate.crc32(metadata["summary"].encode())):
+            raise DamagedEntryError
+        return CaseSummary.model_validate_json(metadata["summary"])
+
+
+def read_array(path: Path, summary: CaseSummary, name: str) -> Array:
+    with _opened(path) as file:
+        return _verified(file.get_tensor(name), summary.checksums[name])
+
+
+def read_scans(path: Path, summary: CaseSummary, window: Window, flipped_axes: tuple[int, ...]) -> Array:
+    brain = summary.brain
+    (planes, *in_window), (depths, *in_brain) = window.overlap(brain)
+    with _opened(path) as file:
+        packed_mask, starts, checksums = (
+            _verified(file.get_tensor(name), summary.checksums[name])
+            for name in ("mask", "plane_starts", "plane_checksums")
+        )
+        stored, starts = file.get_slice("voxels"), starts.tolist()
+        masks = np.unpackbits(packed_mask[depths], axis=-1, count=brain.shape[-1]).view(bool)
+        scans = np.zeros((*window.shape, len(MODALITIES)), stored[:1].dtype)
+        voxel_view = np.flip(_one_element_per_voxel(scans), flipped_axes)
+        for target, depth, mask in zip(voxel_view[planes], range(brain.shape[0])[depths], masks, strict=True):
+            if starts[depth] < starts[depth + 1]:
+                voxels = _verified(stored[starts[depth] : starts[depth + 1]], checksums[depth])
+                plane = np.zeros(mask.shape, voxel_view.dtype)
+                plane[mask] = _one_element_per_voxel(voxels)
+                target[*in_window] = plane[*in_brain]
+    return scans
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "numpy") as file:
+            yield file
+    except (FileNotFoundError, SafetensorError, KeyError, ValueError):
+        raise DamagedEntryError from None
+
+
+def _verified(array: Array, checksum: int) -> Array:
+    if _checksum(array) != checksum:
+        raise DamagedEntryError
+    return array
+
+
+def _checksum(array: Array) -> int:
+    return int(deflate.crc32(array.reshape(-1).view(np.uint8).data))
+
+
+def _one_element_per_voxel(scans: Array) -> Array:
+    """View the four modalities of a voxel as one element, which NumPy copies faster than four."""
+    return scans.view(np.uint64 if scans.dtype == np.int16 else np.complex128)[..., 0]
+
+
+def _int16_if_lossless(values: Array) -> Array:
+    """Convert to int16 if no value changes, which is true of most BraTS scans stored as floats; else to float32."""
+    if values.dtype == np.int16:
+        return values
+    values = values.astype(np.float32)
+    narrow = values.clip(-(2**15), 2**15 - 1).astype(np.int16)
+    return narrow if np.array_equal(narrow, values) else values
+
+
+def _voxels_digest(box: Box, *arrays: Array) -> str:
+    hashed = hashlib.sha256(repr(tuple(box)).encode())
+    for array in arrays:
+        hashed.update(array.ravel().data)
+    return hashed.hexdigest()
