@@ -31,8 +31,11 @@ def check(
     """
     report = gliobench.check(task, data=data, zip=zip, partial=partial, cache=cache, jobs=jobs)
     print_facts(report.facts)
+    for note in report.notes:
+        print(f"Note: {note}")
     if report.ok:
-        print(f"{zip} is fit to upload: {counted(report.cases, 'case')}." if zip else "No problems.")
+        verdict = "Nothing would stop a run, but see the notes above." if report.notes else "No problems."
+        print(f"{zip} is fit to upload: {counted(report.cases, 'case')}." if zip else verdict)
         return
     lines = [f"{zip} is not fit to upload." if zip else "The data has problems that would stop a run."]
     for (outcome, cause), names in report.grouped().items():

@@ -17,6 +17,7 @@ _SCHEMES_OF_UNKNOWN_NAMES = ("brats", "brats2023", "nnunet")
 # In the real reference maps of the tests, the exposure of oedema is at least 0.47, and above that of the core.
 _ENCLOSED, _EXPOSED, _MUCH_MORE_EXPOSED = 0.25, 0.5, 0.3
 _LEAST_CASES_TO_OVERRULE, _SHARE_TO_OVERRULE = 3, 0.8
+_CASES_THAT_WOULD_SHOW_OEDEMA = 40  # even in children, many of whom have none
 
 
 class Side(NamedTuple):
@@ -124,6 +125,8 @@ def looks_binary(values: set[int], scheme: LabelScheme) -> bool:
 def _check_oedema_lies_outside(maps: Maps, scheme: LabelScheme, side: Side, is_guess: bool) -> None:
     """Oedema lies around the core. A guess is given up on modest evidence against that, a statement only on strong."""
     oedema = scheme.values[Tissue.OEDEMA]
+    if len(maps) >= _CASES_THAT_WOULD_SHOW_OEDEMA and oedema not in _values(maps) and len(_values(maps)) > 2:
+        _refuse(maps, f"Read as {scheme}, none of the {len(maps):,} {side.maps} has any oedema.", side, oedema=2)
     suspects = [Tissue.ENHANCING] if is_guess else [Tissue.ENHANCING, Tissue.NECROSIS]
     for value in (scheme.values[tissue] for tissue in suspects):
         exposures = [evidence.exposure for evidence in maps.values() if evidence.exposure.keys() >= {value, oedema}]

@@ -178,7 +178,7 @@ class Result(Plan):
 class PortalScores(Stored):
     """A portal's scores for a run, on an edition's validation set."""
 
-    protocol: str = Field(pattern=r"^\w+$")
+    protocol: str = Field(pattern=r"^[\w-]+$")
     missing: int
     scores: dict[str, Mean]
     per_case: dict[str, CaseScores]

@@ -160,6 +160,9 @@ def test_import_asks_where_two_editions_are_possible(run):
         gliobench.import_scores(run, file)
     with pytest.raises(InputError, match="not of brats2025-africa"):
         gliobench.import_scores(run, file, edition="brats2025-africa")
+    imported = gliobench.import_scores(run, file, edition="brats2024-africa")
+    assert imported.file.name == "official-brats2024-africa.json"
+    assert "Validation set of brats2024-africa" in imported.leaderboard_page.read_text()
 
 
 def test_a_download_shows_what_a_file_of_2024_lacks(run, phantoms, capsys):
@@ -186,6 +189,12 @@ def test_the_layout_of_2026_equals_our_own_columns():
     assert read_score_file(REAL / "portal/brats2026-peds-scorer.csv").cases == theirs.cases
     for case, row in theirs.cases.items():
         assert row == pytest.approx(ours.cases[case], abs=1e-6)
+
+
+@needs_real_data
+def test_the_file_of_2026_is_imported(run):
+    imported = gliobench.import_scores(run, REAL / "portal/brats2026-peds-scorer.csv")
+    assert imported.scores.summary["dice_wt"].mean == pytest.approx(0.736668, abs=1e-6)
 
 
 def test_in_2026_a_region_that_both_sides_lack_is_blank():

@@ -97,6 +97,13 @@ def test_a_childs_map_without_a_4_could_be_of_either_edition():
     assert gliobench.score("pred", "truth", protocol="brats2024-peds").labels.startswith("peds ")
 
 
+def test_the_childrens_download_of_2023_is_not_read_as_that_of_2024():
+    for number in range(40):
+        save(Path(f"truth/BraTS-PED-{number:05d}-000.nii"), tumour(2, 3, 1))
+    with pytest.raises(InputError, match=r"has any oedema\.\nThey fit brats2023"):
+        gliobench.score("truth", "truth", protocol="brats2024-peds")
+
+
 def test_a_cavity_is_no_enhancing_tumour(capsys):
     cavity = tumour(2, 4, 4)
     scores = score("BraTS-GLI-00005-100", tumour(2, 0, 0), cavity)
