@@ -12,6 +12,9 @@ HeadName = Literal["regions", "labels"]
 class Contract:
     """A network maps scans (B, 4, D, H, W), in the order T1, T1ce, T2, FLAIR, to logits of the same size.
 
+    In training mode it may instead return a list of logits from fine to coarse, for deep supervision, or a dict with
+    either of those under `logits` and anything else for a loss of its own.
+
     It declares everything else in its attribute `contract`. A network without that attribute gets these defaults.
 
     Args:

@@ -8,6 +8,7 @@ import math
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     JsonValue,
@@ -27,6 +28,15 @@ AFTER_TRAINING = ("infer.", "post.")
 HARDWARE_KEYS = ("train.precision", "train.compile")
 """The keys whose value `auto` is resolved from the hardware."""
 
+
+def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"a range is written [lowest, highest], not {list(bounds)}")
+    return bounds
+
+
+Bound = Annotated[float, Field(ge=0.05, le=4)]
+Range = Annotated[tuple[Bound, Bound], AfterValidator(_ordered)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Side = Annotated[int, Field(gt=0, le=MAX_PATCH_SIDE)]
@@ -52,6 +62,26 @@ class Data(Frozen):
     """Depth, height and width of a training patch, counted after the stride."""
     tumour_share: Probability = 0.0
     """Foreground oversampling: the fraction of patches centred on a tumour voxel. The rest lie anywhere in `field`."""
+    by_region: bool = False
+    """Choose one of the case's regions first, and then a voxel of it, so that small regions are met more often."""
+
+
+class Extensible(Frozen):
+    """A section that a user's own code can take part in."""
+
+    factory: str = ""
+    """`module:function`, as for a model."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """The factory's arguments."""
+    digest: str = ""
+    """The digest of the factory's code. It is filled in when the recipe is read, so an edit makes another run."""
+
+    @model_validator(mode="after")
+    def _options_have_a_factory(self) -> Self:
+        if (self.options or self.digest) and not self.factory:
+            section = type(self).__name__.lower()
+            raise ValueError(f"{section}.options and {section}.digest need a {section}.factory")
+        return self
 
 
 class Flip(Frozen):
@@ -71,6 +101,14 @@ class Warp(Frozen):
     """Lengths are multiplied by a random factor between 1 - zoom and 1 + zoom."""
 
 
+class Zoom(Frozen):
+    """A zoom that is drawn independently of `Warp`, and done in the same resampling."""
+
+    p: Probability = 0.0
+    field_of_view: Range = (0.7, 1.4)
+    """The patch shows this many times its usual extent along each axis, so above 1 things look smaller."""
+
+
 class Intensity(Frozen):
     p: Probability = 0.0
     scale: Fraction = 0.0
@@ -83,6 +121,40 @@ class Noise(Frozen):
     p: Probability = 0.0
     sigma: NonNegativeFloat = 0.0
     """The standard deviation of the Gaussian noise."""
+    vary: bool = False
+    """Draw each sample's standard deviation from between 0 and `sigma`."""
+
+
+class Blur(Frozen):
+    p: Probability = 0.0
+    modality_p: Probability = 0.5
+    """The probability for each modality of a chosen sample."""
+    sigma: Range = (0.5, 1.0)
+    """Of the Gaussian, in voxels, drawn for each modality and axis."""
+
+
+class Contrast(Frozen):
+    p: Probability = 0.0
+    factor: Range = (0.75, 1.25)
+    """Each modality is stretched about its mean by a factor in this range, and clipped to its old extremes."""
+
+
+class LowResolution(Frozen):
+    """Downsampling by nearest neighbour, and trilinear upsampling back."""
+
+    p: Probability = 0.0
+    modality_p: Probability = 0.5
+    """The probability for each modality of a chosen sample."""
+    scale: Range = (0.5, 1.0)
+
+
+class Gamma(Frozen):
+    """A power curve on each modality, which keeps its mean and standard deviation."""
+
+    p: Probability = 0.0
+    inverted_p: Probability = 0.0
+    """The probability of a curve on the inverted image, which is drawn separately and comes first."""
+    exponent: Range = (0.7, 1.5)
 
 
 class DropModality(Frozen):
@@ -90,18 +162,25 @@ class DropModality(Frozen):
     """Modality dropout: the probability of zeroing one modality, chosen at random."""
 
 
-class Augment(Frozen):
-    """Data augmentations, applied in this order, each with its probability `p`."""
+class Augment(Extensible):
+    """Data augmentations, applied in this order, each with its probability `p`. That of `factory` comes last."""
 
     warp: Warp = Warp()
+    zoom: Zoom = Zoom()
     flip: Flip = Flip()
     intensity: Intensity = Intensity()
     noise: Noise = Noise()
+    blur: Blur = Blur()
+    contrast: Contrast = Contrast()
+    low_resolution: LowResolution = LowResolution()
+    gamma: Gamma = Gamma()
+    brain_only: bool = False
+    """Set the scans back to 0 outside the brain."""
     drop_modality: DropModality = DropModality()
 
 
-class Loss(Frozen):
-    """A weighted sum of the soft Dice loss and cross-entropy."""
+class Loss(Extensible):
+    """A weighted sum of the soft Dice loss and cross-entropy, plus the loss that `factory` makes."""
 
     dice: NonNegativeFloat = 1.0
     cross_entropy: NonNegativeFloat = 0.0
@@ -117,20 +196,31 @@ class Loss(Frozen):
     """Square the probabilities in Dice's denominator."""
     smooth: PositiveFloat = 1.0
     """Added to Dice's numerator and denominator."""
+    deep_supervision: bool | tuple[NonNegativeFloat, ...] = False
+    """The weights of a network's outputs, from fine to coarse. True gives each half the weight of the one before.
+
+    They are scaled to add up to 1 over the outputs that the network has. Any further outputs count for nothing.
+    """
 
     @model_validator(mode="after")
     def _has_a_term(self) -> Self:
-        if not (self.dice or self.cross_entropy):
-            raise ValueError("loss.dice and loss.cross_entropy cannot both be 0")
+        if not (self.dice or self.cross_entropy or self.factory):
+            raise ValueError("loss.dice and loss.cross_entropy cannot both be 0, unless there is a loss.factory")
+        if isinstance(self.deep_supervision, tuple) and not any(self.deep_supervision[:1]):
+            raise ValueError("loss.deep_supervision must start with a weight above 0, for the output that predicts")
         if self.weights and not any(self.weights):
             raise ValueError("loss.weights cannot all be 0")
         return self
 
 
-class Optimizer(Frozen):
-    name: Literal["adamw", "adam", "ranger"] = "adamw"
-    """`adam` adds its weight decay to the gradient, as an L2 penalty; the others use decoupled weight decay."""
+class Optimizer(Extensible):
+    """With a `factory`, its optimiser is used, and of the keys below only `clip_norm` applies."""
+
+    name: Literal["adamw", "adam", "ranger", "sgd"] = "adamw"
+    """`adam` and `sgd` add their weight decay to the gradient, as an L2 penalty; the others decouple it."""
     amsgrad: bool = False
+    momentum: Fraction = 0.99
+    """The Nesterov momentum of `sgd`."""
     lr: PositiveFloat = 1e-3
     """The peak learning rate."""
     weight_decay: NonNegativeFloat = 0.0
@@ -139,8 +229,10 @@ class Optimizer(Frozen):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.amsgrad and self.name == "ranger":
+        if self.amsgrad and self.name not in ("adam", "adamw"):
             raise ValueError("optimizer.amsgrad is for adam and adamw")
+        if self.momentum != Optimizer.model_fields["momentum"].default and self.name != "sgd":
+            raise ValueError("optimizer.momentum is for sgd")
         return self
 
 
@@ -153,6 +245,8 @@ class Schedule(Frozen):
     """The fraction of the run after which the learning rate starts to decay; 1 for no decay."""
     decay: Literal["cosine", "polynomial"] = "cosine"
     """`polynomial` has the power 0.9."""
+    stairs: NonNegativeInt = 0
+    """Decay in this many stairs of equal length, as a schedule that moves once an epoch does; 0 for at every step."""
 
 
 class Train(Frozen):
@@ -172,6 +266,8 @@ class Train(Frozen):
     """Compile the training step with `torch.compile`. `auto` does so for a long run on a GPU."""
     recompute: bool = False
     """Activation checkpointing: save memory by recomputing activations in the backward pass, to the same result."""
+    ema: Fraction = 0.0
+    """The decay of an exponential moving average of the weights, which is what is validated and kept; 0 for none."""
     validations: NonNegativeInt = 10
     """How many times the `val` part, where there is one, is scored during the run."""
     keep: Literal["last", "best"] = "last"
@@ -210,6 +306,10 @@ class Infer(Frozen):
     """Sliding window inference: cover `field` with windows of size `data.patch`, instead of taking it in one pass."""
     overlap: float = Field(default=0.5, ge=0, le=0.9)
     """The minimum overlap of neighbouring windows, as a fraction of their side."""
+    blend: Literal["uniform", "gaussian"] = "uniform"
+    """How windows count where they overlap. `gaussian` favours each one's centre, with a sigma of 1/8 of its side."""
+    average: Literal["probabilities", "logits"] = "probabilities"
+    """What is averaged over windows and mirror images."""
     flips: bool = False
     """Test-time augmentation: average the predictions for all eight mirror images."""
     threshold: float = Field(default=0.5, gt=0, lt=1)
@@ -240,6 +340,11 @@ class Recipe(Frozen):
     train: Train
     infer: Infer = Infer()
     post: Post = Post()
+
+    @property
+    def extensions(self) -> dict[str, Extensible]:
+        """The sections that name a factory."""
+        return {name: section for name, section in self if isinstance(section, Extensible) and section.factory}
 
     def resolved(self, precision: Precision, compile: bool) -> Self:
         """This recipe with `auto` replaced by the values chosen for the hardware."""

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations, product
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from gliobench.config.contract import Contract
+from gliobench.config.contract import Contract, HeadName
 from gliobench.config.recipe import Infer
 from gliobench.runtime.allocator import with_memory_reused
 
@@ -17,14 +17,27 @@ Forward = Callable[[Tensor], Tensor]
 """From scans (1, 4, D, H, W) to probabilities (1, C, D, H, W)."""
 
 _FLIP_AXES = [axes for count in (1, 2, 3) for axes in combinations((2, 3, 4), count)]
+_GAUSSIAN_SIGMA = 1 / 8  # of the window's side
+_EPSILON = 1e-7  # in float32, a probability any nearer to 1 has lost its logit
 
 
 def volume_inference(forward: Forward, contract: Contract, patch: tuple[int, ...], settings: Infer) -> Forward:
     """Extend `forward` to volumes of any size. The recipe alone decides how, never the amount of free memory."""
-    predict = with_test_time_augmentation(forward) if settings.flips else forward
-    if settings.tiled or contract.size:
-        return partial(sliding_window, predict, window=patch, overlap=settings.overlap)
-    return partial(one_pass, predict, multiple=contract.side_multiple)
+
+    def extend(forward: Forward) -> Forward:
+        predict = with_test_time_augmentation(forward) if settings.flips else forward
+        if settings.tiled or contract.size:
+            gaussian = settings.blend == "gaussian"
+            return partial(sliding_window, predict, window=patch, overlap=settings.overlap, gaussian=gaussian)
+        return partial(one_pass, predict, multiple=contract.side_multiple)
+
+    return _averaging_logits(extend, forward, contract.head) if settings.average == "logits" else extend(forward)
+
+
+def _averaging_logits(extend: Callable[[Forward], Forward], forward: Forward, head: HeadName) -> Forward:
+    if head == "regions":
+        return lambda volume: extend(lambda scans: forward(scans).logit(_EPSILON))(volume).sigmoid_()
+    return lambda volume: extend(lambda scans: forward(scans).clamp_min(_EPSILON).log_())(volume).softmax(1)
 
 
 def with_test_time_augmentation(forward: Forward) -> Forward:
@@ -45,27 +58,40 @@ def one_pass(forward: Forward, scans: Tensor, multiple: int) -> Tensor:
     return forward(padded)[inner]
 
 
-def sliding_window(forward: Forward, scans: Tensor, window: tuple[int, ...], overlap: float) -> Tensor:
+def sliding_window(
+    forward: Forward, scans: Tensor, window: tuple[int, ...], overlap: float, gaussian: bool = False
+) -> Tensor:
     """Sliding window inference (`infer.tiled`): average the fewest evenly spaced windows that cover the volume.
 
-    Neighbouring windows share at least the fraction `overlap` of a side.
+    Neighbouring windows share at least the fraction `overlap` of a side. With `gaussian`, a voxel counts the more the
+    nearer it is to its window's centre, where the network sees most of its surroundings.
     """
     padded, inner = _pad(scans, list(map(max, scans.shape[2:], window)))
     sides = padded.shape[2:]
-    total, window_counts = torch.empty(0), padded.new_zeros((1, 1, *sides))
-    corners = product(*(window_starts(side, size, overlap) for side, size in zip(sides, window, strict=True)))
+    total, total_weights = torch.empty(0), padded.new_zeros((1, 1, *sides))
+    weights = _gaussian(window, scans.device) if gaussian else padded.new_ones(())
+    # Starts are rounded to the nearest voxel, as nnU-Net's are. Runs stored without blending rounded them down.
+    starts = (window_starts(side, size, overlap, nearest=gaussian) for side, size in zip(sides, window, strict=True))
+    corners = product(*starts)
     for corner in with_memory_reused(corners):
         region = _region(corner, window)
         probabilities = forward(padded[region])
         if not total.numel():  # the first window says how many channels there are
             total = probabilities.new_zeros((*probabilities.shape[:2], *sides))
-        total[region] += probabilities
-        window_counts[region] += 1
-    return (total / window_counts)[inner]
+        total[region].addcmul_(probabilities, weights)
+        total_weights[region] += weights
+    return (total / total_weights)[inner]
 
 
-def window_starts(side: int, window: int, overlap: float) -> list[int]:
+def _gaussian(window: tuple[int, ...], device: torch.device) -> Tensor:
+    offsets = [(torch.arange(side, device=device) - side // 2) / (_GAUSSIAN_SIGMA * side) for side in window]
+    return reduce(lambda weights, along: weights[..., None] * along, [(-(offset**2) / 2).exp() for offset in offsets])
+
+
+def window_starts(side: int, window: int, overlap: float, nearest: bool = False) -> list[int]:
     gaps = math.ceil((side - window) / max(1, int(window * (1 - overlap))))
+    if nearest:
+        return [round((side - window) / max(gaps, 1) * index) for index in range(gaps + 1)]
     return [index * (side - window) // max(gaps, 1) for index in range(gaps + 1)]
 
 

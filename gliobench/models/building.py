@@ -1,6 +1,7 @@
 """Building a model's network, and checking it against its contract before any data is read."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from gliobench.config.recipe import Loss, Recipe
 from gliobench.errors import InputError, counted
 from gliobench.models.factories import explain
 from gliobench.models.heads import HEADS, Head
+from gliobench.models.outputs import logits_of
 from gliobench.models.registry import Model
 
 T = TypeVar("T")
@@ -80,7 +82,9 @@ def check_contract(model: Model, recipe: Recipe, anatomy: Anatomy = ADULT, train
             raise InputError(f"{model.name} has no parameters to train.")
         fits = contract.size or not any(side % contract.side_multiple for side in patch)
         advice = "" if fits else f"Set data.patch to sides that are multiples of {contract.side_multiple}."
-        _check_forward(model, network.train(training), (recipe.train.micro_batch_size, *patch), device, advice)
+        output = _check_forward(model, network.train(training), (recipe.train.micro_batch_size, *patch), device, advice)
+        if not isinstance(output, Tensor):
+            _check_forward(model, network.eval(), (1, *patch), device, advice)
         if not (recipe.infer.tiled or contract.size):
             sides = [count * contract.side_multiple for count in (2, 3, 2)]
             advice = f"Declare the input sizes that it accepts with {_DECLARE}(side_multiple=...) or (size=...)."
@@ -91,27 +95,48 @@ def check_contract(model: Model, recipe: Recipe, anatomy: Anatomy = ADULT, train
     on_meta_device(model, recipe, anatomy, check)
 
 
-def _check_forward(model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str) -> None:
+def _check_forward(
+    model: Model, network: nn.Module, shape: tuple[int, ...], device: torch.device, advice: str
+) -> object:
     batch, *sides = shape
     scans = torch.zeros(batch, len(MODALITIES), *sides, device=device)
-    problem = _forward_problem(network, scans)
+    problem: str | None
+    try:
+        output = network(scans)
+    except Exception as error:
+        problem = f"fails with {explain(error)}"
+    else:
+        problem = _output_problem(network, scans, output)
     if problem:
         raise InputError(f"Given scans of shape {tuple(scans.shape)}, {model.name} {problem}\n{advice}".rstrip())
+    return output
 
 
-def _forward_problem(network: nn.Module, scans: Tensor) -> str | None:
+def _output_problem(network: nn.Module, scans: Tensor, output: object) -> str | None:
     head = contract_of(network).head
     expected = (len(scans), len(head_of(network).channels), *scans.shape[2:])
-    try:
-        logits = network(scans)
-    except Exception as error:
-        return f"fails with {explain(error)}"
-    if not isinstance(logits, Tensor):
-        return f"returns a {type(logits).__name__}. It must return one tensor of logits."
+    if not (network.training or isinstance(output, Tensor)):
+        return (
+            f"returns a {type(output).__name__} in evaluation mode, where it must return one tensor of logits.\n"
+            "Return the other outputs only if self.training."
+        )
+    scales = logits_of(output)
+    if not (scales and all(isinstance(logits, Tensor) for logits in scales)):
+        return (
+            f"returns a {type(output).__name__} that is not understood. In training mode it must return logits, "
+            "a list of logits from fine to coarse, or a dict with either of those under 'logits'."
+        )
+    logits = scales[0]
+    for finer, coarser in pairwise(scales):
+        if coarser.ndim != finer.ndim or coarser.shape[:2] != finer.shape[:2] or coarser.numel() > finer.numel():
+            return (
+                f"returns shape {tuple(coarser.shape)} after {tuple(finer.shape)}. A list holds logits with the same "
+                "channels, from fine to coarse. Return anything else in a dict, beside 'logits'."
+            )
     if logits.shape != expected:
         hint = _channels_hint(logits.shape[1], head_of(network)) if logits.shape[2:] == expected[2:] else ""
         return f"returns shape {tuple(logits.shape)}, where the head '{head}' needs {expected}.{hint}"
-    if logits.grad_fn is not None and logits.grad_fn.name().startswith(("Sigmoid", "Softmax")):
+    if any(logits.grad_fn and logits.grad_fn.name().startswith(("Sigmoid", "Softmax")) for logits in scales):
         return "returns probabilities. It must return logits: remove the last sigmoid or softmax."
     return None
 

@@ -10,17 +10,19 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from gliobench.config.recipe import Recipe
+from gliobench.config.recipe import Extensible, Recipe
 from gliobench.config.schema import Table, flatten, nest, read_toml
 from gliobench.errors import InputError, choose
-from gliobench.io.files import PathLike, file_digest
-from gliobench.models.factories import Factory
+from gliobench.io.files import PathLike
+from gliobench.models.factories import ROLES, Factory
 
-SHARED_RECIPES = ("common", "quick", "toy")
+SHARED_RECIPES = ("common", "nnunet", "quick", "toy")
 ENTRY_POINTS = "gliobench.models"
 
 _LENGTH_KEYS = {"train.steps", "train.epochs"}
 _NOT_RECIPES = {"variants", "published"}
+_BUILT_IN_OPTIMIZER_KEYS = {f"optimizer.{key}" for key in ("name", "lr", "weight_decay", "momentum", "amsgrad")}
+_DIGEST_LENGTH = 16  # it is shown among a run's changes
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Model:
     summary: str = ""
     citation: str = ""
     variant: str | None = None
+    shared_recipe: str = "common"
+    """Its default, unless it has a `paper` recipe."""
 
     @property
     def tables(self) -> Table:
@@ -40,7 +44,7 @@ class Model:
     @property
     def source_digest(self) -> str | None:
         """The digest of a user's model file, so that editing it makes a different run. None for built-in models."""
-        return None if self.name in MODELS else file_digest(self.factory.file)
+        return None if self.name in MODELS else self.factory.digest
 
     def variants(self) -> dict[str, Table]:
         """Ablations and other sizes: each a `summary`, and settings to lay over any recipe."""
@@ -62,7 +66,7 @@ class Model:
 
     @property
     def default_recipe(self) -> str:
-        return "paper" if "paper" in self.recipe_tables() else "common"
+        return "paper" if "paper" in self.recipe_tables() else self.shared_recipe
 
     def with_recipe(
         self, source: PathLike | None = None, settings: Mapping[str, Any] | None = None, default: str | None = None
@@ -80,12 +84,30 @@ class Model:
         recipe = self._resolved(_overlay(_overlay(table, from_file), settings or {}))
         # A factory may have options without defaults, and then the base alone cannot be resolved.
         unchanged = self._resolved(base) if self.name in MODELS else Recipe.parse(base, "recipe")
-        return Method(self, recipe, name, version, differences(unchanged, recipe), unchanged)
+        changes = differences(unchanged, recipe)
+        if recipe.optimizer.factory and (ignored := sorted(_BUILT_IN_OPTIMIZER_KEYS & changes.keys())):
+            raise InputError(
+                f"{ignored[0]} would have no effect, since {recipe.optimizer.factory} makes the optimiser.\n"
+                "Give that function an argument for it, and set optimizer.options.<name>."
+            )
+        return Method(self, recipe, name, version, changes, unchanged)
 
     def _resolved(self, table: Table) -> Recipe:
         recipe = Recipe.parse(table, "recipe")
         # The factory's defaults are written out, so that a stored run never depends on them.
-        return recipe.replace(model=self.factory.options(recipe.model))
+        extensions = {name: _resolved_extension(name, section) for name, section in recipe.extensions.items()}
+        return recipe.replace(model=self.factory.options(recipe.model), **extensions)
+
+
+def _resolved_extension(name: str, section: Extensible) -> Extensible:
+    factory = Factory.named(section.factory, ROLES[name])
+    digest = factory.digest[:_DIGEST_LENGTH]
+    if section.digest not in ("", digest):
+        raise InputError(
+            f"{factory.file} is not the code that {name}.digest={section.digest} stands for.\n"
+            f"Restore it, or leave {name}.digest out to run the code as it is now."
+        )
+    return section.replace(factory=str(factory), options=factory.options(section.options), digest=digest)
 
 
 @dataclass(frozen=True)
@@ -127,6 +149,10 @@ def _baseline(name: str, factory: str, summary: str, citation: str) -> Model:
     return Model(name, Factory(f"gliobench.baselines.{name.replace('-', '_')}", factory), summary, citation)
 
 
+def _nnunet(name: str, factory: str, summary: str, citation: str) -> Model:
+    return Model(name, Factory("gliobench.baselines.nnunet", factory), summary, citation, shared_recipe="nnunet")
+
+
 MODELS = {
     model.name: model
     for model in (
@@ -143,6 +169,8 @@ MODELS = {
         _baseline("swin-unetr", "build", "Swin encoder, convolutional decoder", "Hatamizadeh et al., 2022"),
         _baseline("dynunet", "build", "nnU-Net's layout, without its planning or ensembling", "Isensee et al., 2021"),
         _baseline("mednext", "build", "U-Net of ConvNeXt blocks", "Roy et al., 2023"),
+        _nnunet("nnunet", "plain", "nnU-Net's own network, with deep supervision", "Isensee et al., 2021"),
+        _nnunet("nnunet-resenc", "residual", "nnU-Net with a residual encoder, size M", "Isensee et al., 2024"),
     )
 }
 

@@ -19,8 +19,8 @@ from gliobench.training.sampling import Sampler
 TIMING_SECONDS = 5
 MAX_TIMED_STEPS = 30
 _WARM_UP_STEPS = 2  # not timed, since they also compile, choose kernels and allocate memory
-# A checkpoint holds the weights and up to four more copies, and is on the disk twice while it is replaced.
-_WEIGHTS_ON_DISK = 2 * 5
+# A checkpoint holds the weights and up to five more copies, and is on the disk twice while it is replaced.
+_WEIGHTS_ON_DISK = 2 * 6
 _PREDICTION_BYTES = 200_000
 
 
@@ -55,7 +55,7 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
     timings: list[float] = []
     for step in with_memory_reused(range(MAX_TIMED_STEPS)):
         batch, started = sampler.batch(step), time.perf_counter()
-        learner.step(batch, recipe.optimizer.lr).item()
+        learner.step(batch, learner.peak_learning_rate).item()
         timings.append(time.perf_counter() - started)
         if step >= _WARM_UP_STEPS and not distributed.any_rank(sum(timings[_WARM_UP_STEPS:]) < TIMING_SECONDS)[0]:
             break

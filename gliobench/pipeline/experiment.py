@@ -19,6 +19,7 @@ from gliobench.models import pretrained
 from gliobench.models.building import build, check_contract
 from gliobench.models.registry import Method, find_model
 from gliobench.runtime.process_state import seed_torch
+from gliobench.training.trial import try_extensions
 
 MAX_SEED = 2**32 - 1
 
@@ -39,7 +40,7 @@ class Experiment:
         method = chosen_model.with_recipe(recipe, settings, default=chosen_task.recipe)
         if not 0 <= seed <= MAX_SEED:
             raise InputError(f"--seed must be from 0 to {MAX_SEED}, not {seed}.")
-        check_contract(chosen_model, method.recipe, chosen_task.anatomy)
+        _check(method, chosen_task.anatomy)
         source = method.recipe.train.pretrained
         if not source:
             return cls(method, chosen_task, seed, chosen_task.anatomy)
@@ -55,8 +56,18 @@ class Experiment:
         """A task that does not state its labels learns only from its data whether there is a cavity or a cyst."""
         anatomy = (self.task.scheme or cohort.scheme).anatomy
         if anatomy != self.anatomy:
-            check_contract(self.method.model, self.method.recipe, anatomy)
+            _check(self.method, anatomy)
         return replace(self, anatomy=anatomy)
+
+    def check_extensions(self, stored: Recipe) -> None:
+        """A run folder may come from a stranger, so resuming it calls no factory that the command does not name."""
+        for name, section in stored.extensions.items():
+            asked = getattr(self.method.recipe, name)
+            if (section.factory, section.options, section.digest) != (asked.factory, asked.options, asked.digest):
+                raise InputError(
+                    f"The stored run asks to call {section.factory} with {section.options} as its {name}.factory, "
+                    "which this command does not.\nGive another --out, or remove that folder."
+                )
 
     def network(self, recipe: Recipe | None = None) -> nn.Module:
         """The network as it is before its first step. `recipe` is that of a stored run, which may be older."""
@@ -76,3 +87,8 @@ class Experiment:
         pretrained weights might have.
         """
         return bool(self.pretrained_weights) and not pretrained.adapts(self.network())
+
+
+def _check(method: Method, anatomy: Anatomy) -> None:
+    check_contract(method.model, method.recipe, anatomy)
+    try_extensions(method.model, method.recipe, anatomy)

@@ -95,6 +95,7 @@ class Stages:
         )
 
     def learner(self, run: PlannedRun, experiment: Experiment) -> Learner:
+        experiment.check_extensions(run.plan.recipe)
         hardware = Hardware(self.options.device, cast(Precision, run.plan.recipe.train.precision))
         return Learner(
             experiment.network(run.plan.recipe),

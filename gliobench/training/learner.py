@@ -1,6 +1,6 @@
 """A network with its optimiser: one training step, and the state that a checkpoint must hold."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -14,10 +14,12 @@ from gliobench.training.activation_checkpointing import enable_activation_checkp
 from gliobench.training.augmentation import to_batch
 from gliobench.training.compilation import compiler_advice
 from gliobench.training.data_parallel import data_parallel
-from gliobench.training.losses import segmentation_loss
+from gliobench.training.extensions import OwnAugmentation, OwnLoss, own_optimizer
+from gliobench.training.losses import supervised_loss
 from gliobench.training.optimizers import build_optimizer
 from gliobench.training.sampling import Sample
 from gliobench.training.thin_maps import guard_thin_maps
+from gliobench.training.weight_average import WeightAverage
 
 _MEMORY_ADVICE = (
     "With --set, give train.recompute=true (activation checkpointing), or raise train.pieces (gradient accumulation).\n"
@@ -43,7 +45,18 @@ class Learner:
         self._forward = torch.compile(self._ddp or network, dynamic=False) if self.is_compiled else self._ddp or network
         self.recipe = recipe
         self.hardware = hardware
-        self.optimizer = build_optimizer(network, recipe.optimizer)
+        self._head = head_of(network)
+        self._own_loss = OwnLoss(recipe, self._head.anatomy).to(hardware.device) if recipe.loss.factory else None
+        self._own_augmentation = (
+            OwnAugmentation(recipe, self._head.anatomy, hardware.device) if recipe.augment.factory else None
+        )
+        self.optimizer = (
+            own_optimizer(network, recipe) if recipe.optimizer.factory else build_optimizer(network, recipe.optimizer)
+        )
+        rates = [float(group["lr"]) for group in self.optimizer.param_groups]
+        self.peak_learning_rate = max(rates)
+        self._relative_rates = [rate / self.peak_learning_rate for rate in rates]
+        self.average = WeightAverage(network, recipe.train.ema) if recipe.train.ema else None
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
 
     @memory_advice(_MEMORY_ADVICE)
@@ -51,6 +64,7 @@ class Learner:
     def step(self, samples: list[Sample], learning_rate: float) -> Tensor:
         """One optimiser step, with gradient accumulation over `train.pieces` micro-batches.
 
+        `learning_rate` is for the fastest group of parameters, and any others keep their proportion to it.
         The loss stays on the device, because reading it would stall a GPU.
         """
         size = len(samples) // self.recipe.train.pieces
@@ -60,28 +74,43 @@ class Learner:
         losses.append(self._backward(last))
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), self.recipe.optimizer.clip_norm)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+            torch.nn.utils.clip_grad_norm_(trained, self.recipe.optimizer.clip_norm)
+        for group, relative_rate in zip(self.optimizer.param_groups, self._relative_rates, strict=True):
+            group["lr"] = learning_rate * relative_rate
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        self.optimizer.zero_grad()
+        self.network.zero_grad()
+        if self.average:
+            self.average.update()
         return torch.stack(losses).sum()
 
     def _backward(self, samples: list[Sample]) -> Tensor:
-        scans, tissues = to_batch(samples, self.recipe.data.patch, self.hardware)
+        scans, tissues = to_batch(samples, self.recipe.data.patch, self.hardware, self._own_augmentation)
         with self.hardware.autocast():
-            logits = self._forward(scans)
-        loss = segmentation_loss(logits, tissues, head_of(self.network), self.recipe.loss) / self.recipe.train.pieces
+            output = self._forward(scans)
+        loss = supervised_loss(output, tissues, self._head, self.recipe.loss)
+        if self._own_loss:
+            loss = loss + self._own_loss(output, self._head.targets(tissues))
+        loss = loss / self.recipe.train.pieces
         self.scaler.scale(loss).backward()
         return loss.detach()
+
+    def for_prediction(self) -> AbstractContextManager[None]:
+        """Inside this block the network has the weights to predict with: their moving average, if there is one."""
+        return self.average.swapped_in() if self.average else nullcontext()
 
     def is_finite(self) -> bool:
         return bool(torch.stack([parameter.isfinite().all() for parameter in self.network.parameters()]).all())
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name).state_dict() for name in ("network", "optimizer", "scaler")}
+        return {name: part.state_dict() for name, part in self._stateful().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, saved in state.items():
-            getattr(self, name).load_state_dict(saved)
+        for name, part in self._stateful().items():
+            part.load_state_dict(state[name])
+
+    def _stateful(self) -> dict[str, Any]:
+        parts = {"network": self.network, "optimizer": self.optimizer, "scaler": self.scaler}
+        optional = {"average": self.average, "loss": self._own_loss}
+        return parts | {name: part for name, part in optional.items() if part}

@@ -1,6 +1,5 @@
 """The training loop: resume, step, log, validate, checkpoint."""
 
-import io
 import logging
 import math
 import time
@@ -21,6 +20,7 @@ from gliobench.runtime.allocator import with_memory_reused
 from gliobench.runtime.process_state import seed_torch
 from gliobench.runtime.progress import track
 from gliobench.runtime.signals import deferred_signals
+from gliobench.training.checkpoints import decode, encode, reading_checkpoint
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
 from gliobench.training.optimizers import learning_rate_factor
@@ -84,6 +84,8 @@ class Trainer:
             self._take_steps(signals)
         if self.best_weights:
             self.learner.network.load_state_dict(self.best_weights)
+        elif self.learner.average:
+            self.learner.average.swap()
         return self.progress
 
     def _take_steps(self, signals: list[int]) -> None:
@@ -99,7 +101,8 @@ class Trainer:
             # Dropout then depends on the step alone, so a resumed run matches an uninterrupted one.
             seeds = np.random.SeedSequence([self.sampler.seed, step]).generate_state(distributed.world_size())
             seed_torch(int(seeds[distributed.rank()]), self.learner.hardware.device)
-            learning_rate = self.recipe.optimizer.lr * learning_rate_factor(self.recipe.schedule, step, self.steps)
+            factor = learning_rate_factor(self.recipe.schedule, step, self.steps)
+            learning_rate = self.learner.peak_learning_rate * factor
             interval.losses.append(self.learner.step(samples, learning_rate))
             progress.step = step + 1
 
@@ -157,8 +160,9 @@ class Trainer:
             "data_wait_share": interval.data_wait_seconds / seconds,
         }
         if (validating or self.progress.stopped_early) and self.validate:
-            line["val_dice"] = self.status_values["val Dice"] = self.validate()
-            self._track_best_weights(line["val_dice"])
+            with self.learner.for_prediction():
+                line["val_dice"] = self.status_values["val Dice"] = self.validate()
+                self._track_best_weights(line["val_dice"])
             self._enter_training_mode()
         self.progress.log_bytes += distributed.on_rank_zero(lambda: self.logbook.write(line))
 
@@ -187,17 +191,15 @@ class Trainer:
             "progress": asdict(self.progress),
             "best": self.best_weights,
         }
-        content = io.BytesIO()  # torch.save to a file would report a full disk as an internal error
-        torch.save(state, content)
-        write_atomically(self.checkpoint, content.getbuffer())
+        write_atomically(self.checkpoint, encode(state))
 
     def _resume(self) -> None:
-        if content := distributed.on_rank_zero(
-            lambda: self.checkpoint.read_bytes() if self.checkpoint.exists() else None
-        ):
-            state = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-            self.learner.load_state_dict(state["learner"])
-            self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
+        content = distributed.on_rank_zero(lambda: self.checkpoint.read_bytes() if self.checkpoint.exists() else None)
+        if content is not None:
+            with reading_checkpoint(self.checkpoint):
+                state = decode(content)
+                self.learner.load_state_dict(state["learner"])
+                self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
             log.info(f"Resuming at step {self.progress.step:,} of {self.steps:,}.")
         # The steps after the checkpoint will be repeated, so drop their lines from the log.
         progress = self.progress

@@ -2,10 +2,34 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from gliobench.config.recipe import Loss
 from gliobench.models.heads import Head
+from gliobench.models.outputs import logits_of
 from gliobench.runtime import distributed
+
+
+def supervised_loss(output: object, tissues: Tensor, head: Head, settings: Loss) -> Tensor:
+    """The weighted sum of `segmentation_loss` over what a network returned in training mode."""
+    scales, terms = logits_of(output), []
+    for logits, weight in zip(scales, output_weights(settings, len(scales)), strict=True):
+        if weight and (settings.dice or settings.cross_entropy):
+            terms.append(weight * segmentation_loss(logits, _resized(tissues, logits.shape[2:]), head, settings))
+        else:  # DDP waits for a gradient of every head, if only one of 0
+            terms.append(0 * logits.mean(dtype=torch.float32))
+    return sum(terms[1:], terms[0])
+
+
+def output_weights(settings: Loss, outputs: int) -> list[float]:
+    """Deep supervision: how much each output counts, from fine to coarse."""
+    chosen = settings.deep_supervision
+    weights = [0.5**level for level in range(outputs)] if chosen is True else list(chosen or [1.0])[:outputs]
+    return [weight / sum(weights) for weight in weights] + [0.0] * (outputs - len(weights))
+
+
+def _resized(tissues: Tensor, sides: torch.Size) -> Tensor:
+    return tissues if tissues.shape[1:] == sides else F.interpolate(tissues[:, None], sides, mode="nearest-exact")[:, 0]
 
 
 def segmentation_loss(logits: Tensor, tissues: Tensor, head: Head, settings: Loss) -> Tensor:

@@ -20,6 +20,7 @@ def test_every_shipped_recipe_is_valid_and_unchanged(model, name):
 def test_the_default_is_the_papers_recipe_where_there_is_one():
     assert SCENET.with_recipe().recipe_name == "paper"
     assert find_model("unet3d").with_recipe().recipe_name == "common"
+    assert find_model("nnunet-resenc").with_recipe().recipe_name == "nnunet"
 
 
 def test_scenets_paper_recipe_has_what_the_paper_states():
@@ -37,10 +38,9 @@ def test_scenets_paper_recipe_has_what_the_paper_states():
     assert recipe.train.total_steps(cases=1000) == 200_000
 
 
-def test_common_is_the_same_for_every_model():
-    assert (
-        len({model.with_recipe("common").recipe.model_dump_json(exclude={"model"}) for model in MODELS.values()}) == 1
-    )
+@pytest.mark.parametrize("name", ["common", "nnunet"])
+def test_a_recipe_for_comparing_is_the_same_for_every_model(name):
+    assert len({model.with_recipe(name).recipe.model_dump_json(exclude={"model"}) for model in MODELS.values()}) == 1
 
 
 def test_settings_are_typed_and_recorded():
@@ -90,6 +90,11 @@ def test_a_recipe_is_frozen():
         ({"augment.flip": 0.5}, "'augment.flip' is a section"),
         ({"train.steps": 5, "train.epochs": 5}, "either train.steps or train.epochs"),
         ({"loss.dice": 0}, "cannot both be 0"),
+        ({"loss.deep_supervision": [0, 1]}, "must start with a weight above 0"),
+        ({"loss.options.weight": 1}, "need a loss.factory"),
+        ({"optimizer.momentum": 0.9}, "momentum is for sgd"),
+        ({"augment.gamma.exponent": [1.5, 0.7]}, r"\[lowest, highest\]"),
+        ({"augment.blur.sigma": [0, 1]}, "'augment.blur.sigma'"),
     ],
 )
 def test_a_mistake_names_its_key(settings, message):

@@ -8,12 +8,20 @@ import torch
 
 import gliobench
 from gliobench import Contract, InputError
-from gliobench.config.recipe import Post, Recipe
+from gliobench.config.labels import ADULT
+from gliobench.config.recipe import Infer, Post, Recipe
 from gliobench.data.boxes import Window
 from gliobench.inference.normalisation import normalise
 from gliobench.inference.postprocessing import postprocess
 from gliobench.inference.segmenter import Predictor, segment
-from gliobench.inference.sliding_window import one_pass, sliding_window, window_starts, with_test_time_augmentation
+from gliobench.inference.sliding_window import (
+    one_pass,
+    sliding_window,
+    volume_inference,
+    window_starts,
+    with_test_time_augmentation,
+)
+from gliobench.models.heads import HEADS
 from gliobench.models.registry import find_model
 from gliobench.runtime.device import Hardware
 from tests.support import load
@@ -57,6 +65,24 @@ def test_sliding_window_starts_by_hand():
     assert window_starts(240, 128, 0) == [0, 112]
     assert window_starts(240, 128, 0.5) == [0, 56, 112]
     assert window_starts(128, 128, 0.5) == [0]
+
+
+def test_gaussian_blending_by_hand():
+    """Two windows of 8 on a line of 12. The first says 0 throughout, and the second 1."""
+    line = torch.arange(12.0).view(1, 1, 1, 1, 12)
+    blended = sliding_window(lambda window: 0 * window + window.min() / 4, line, (1, 1, 8), 0.5, gaussian=True)
+    first, second = (np.exp(-((np.arange(4, 8) - centre) ** 2) / 2) for centre in (4, 8))
+    np.testing.assert_allclose(blended.flatten(), [0] * 4 + [*second / (first + second)] + [1] * 4, atol=1e-6)
+
+
+@pytest.mark.parametrize("head", ["regions", "labels"])
+def test_logits_can_be_averaged_in_place_of_probabilities(head):
+    torch.manual_seed(0)
+    activation, logits = HEADS[head](ADULT).probabilities, 2 * torch.randn(1, 4, 2, 2, 2)
+    settings = Infer(tiled=True, flips=True, average="logits")
+    predict = volume_inference(lambda _: activation(logits), Contract(head), (2, 2, 2), settings)
+    expected = activation(logits.mean((2, 3, 4), keepdim=True)).expand_as(logits)  # flips bring each voxel everywhere
+    torch.testing.assert_close(predict(torch.zeros_like(logits)), expected)
 
 
 def test_deepgliosegs_eight_blocks_lie_where_the_paper_puts_them():

@@ -9,6 +9,7 @@ import gliobench
 from gliobench.inference.cost import count_cost
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build, check_contract, head_of
+from gliobench.models.outputs import logits_of
 from gliobench.models.registry import MODELS, find_model, with_variants
 from gliobench.models.weights import load_weights, save_weights
 from gliobench.runtime.device import Hardware
@@ -35,6 +36,11 @@ EXACT = {
     "deepglioseg-no-position": (4_881_316, 55.147),
     "deepglioseg-pooling": (5_847_268, 53.201),
     "deepglioseg-channel-tokens": (1_415_651_780, 113.091),
+}
+EXACT_PARAMETERS = {
+    "unet3d": (19_076_387, 1959.4),
+    "nnunet": (31_198_991, 482.7),
+    "nnunet-resenc": (102_353_167, 722.9),
 }
 # Of MONAI's networks and of the authors' own code.
 REFERENCE = {
@@ -72,8 +78,10 @@ def test_exact_counts(name):
     assert (params, round(gmacs, 3)) == EXACT[name]
 
 
-def test_counts_of_the_3d_unet():
-    assert counted("unet3d") == (19_076_387, pytest.approx(1959.4, abs=0.05))
+@pytest.mark.parametrize("name", EXACT_PARAMETERS)
+def test_exact_parameter_counts(name):
+    params, gmacs = counted(name)
+    assert (params, round(gmacs, 1)) == EXACT_PARAMETERS[name]
 
 
 @pytest.mark.parametrize("name", REFERENCE)
@@ -82,7 +90,7 @@ def test_counts_are_within_one_percent_of_the_reference(name):
 
 
 def test_every_model_has_counts_to_meet():
-    assert MODELS.keys() <= {*EXACT, *REFERENCE, "unet3d"}
+    assert MODELS.keys() <= {*EXACT, *EXACT_PARAMETERS, *REFERENCE}
 
 
 @pytest.mark.parametrize(
@@ -92,7 +100,7 @@ def test_every_recipe_fits_its_model(name, recipe):
     model = MODELS[name]
     chosen = model.with_recipe(recipe).recipe
     check_contract(model, chosen)
-    if recipe == "common":
+    if recipe in ("common", "nnunet"):
         with torch.device("meta"):
             assert len(head_of(build(model, chosen)).channels) == 3
 
@@ -106,9 +114,9 @@ def test_the_contract(name):
     network = exact.place(build(model, recipe))
     scans = torch.randn(2, 4, *recipe.data.patch).contiguous(memory_format=torch.channels_last_3d)
 
-    logits = network(scans)
-    assert logits.shape == (2, len(head_of(network).channels), *recipe.data.patch)
-    (logits * torch.randn_like(logits)).mean().backward()
+    scales = logits_of(network(scans))
+    assert scales[0].shape == (2, len(head_of(network).channels), *recipe.data.patch)
+    sum((logits * torch.randn_like(logits)).mean() for logits in scales).backward()
     trained = {key: parameter.grad for key, parameter in network.named_parameters() if parameter.requires_grad}
     assert [key for key, gradient in trained.items() if gradient is None or not gradient.isfinite().all()] == []
 
@@ -143,3 +151,18 @@ def test_published_costs_stand_beside_our_count_of_the_same_configuration():
     assert [round(figure.our_macs / 1e9, 3) for figure in published] == [2762.302, 1409.538, 1535.921]
     small = gliobench.profile("mednext", counts_only=True).published[0]
     assert (small.params, small.our_params) == (5_600_000, 5_551_043)
+
+
+def test_dynunets_deep_supervision_adds_monais_heads_and_changes_no_prediction():
+    model = find_model("dynunet")
+    plain, supervised = (
+        build(model, model.with_recipe(recipe, {"model.width": 2, "model.levels": 4}).recipe)
+        for recipe in ("common", "nnunet")
+    )
+    assert not supervised.load_state_dict(plain.state_dict(), strict=False).unexpected_keys
+    scans = torch.randn(1, 4, 16, 16, 16)
+    scales = supervised(scans)
+    assert [logits.shape[2] for logits in scales] == [16, 8, 4]
+    enlarged = torch.stack([torch.nn.functional.interpolate(logits, 16) for logits in scales], dim=1)
+    assert torch.equal(enlarged, type(plain).forward(supervised, scans))
+    assert torch.equal(supervised.eval()(scans), plain.eval()(scans))

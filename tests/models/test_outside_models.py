@@ -27,6 +27,11 @@ class Wrapped(nn.Module):
         return self.after(self.conv(x))
 
 
+def in_training(after):
+    network = Wrapped(lambda y: after(y) if network.training else y)
+    return network
+
+
 def needs_values():
     return Wrapped(lambda y: y / max(y.abs().max().item(), 1))
 
@@ -103,6 +108,12 @@ def test_options_come_from_the_signature_and_an_edit_makes_a_new_run(cohort):
         ("nn.Conv3d(4, 3, 3)", r"returns shape \(2, 3, 30, 30, 30\)"),
         ("nn.Conv3d(1, 3, 1)", "fails with RuntimeError.*1 channels"),
         ("Wrapped(lambda y: (y, y))", "returns a tuple"),
+        ("Wrapped(lambda y: {'logits': y})", "returns a dict in evaluation mode"),
+        ("in_training(lambda y: {'out': y})", "returns a dict that is not understood"),
+        ("in_training(lambda y: [y, None])", "returns a list that is not understood"),
+        ("in_training(lambda y: [y[..., ::2], y])", "from fine to coarse"),
+        ("in_training(lambda y: (y, y[:, :1]))", "Return anything else in a dict"),
+        ("in_training(lambda y: [y, y.sigmoid()])", "returns probabilities"),
         ("Wrapped(torch.sigmoid)", "returns probabilities"),
         ("Wrapped(lambda y: y.reshape(-1, 3, 32, 32, 32))", r"\(size=\.\.\.\)"),
         ("nn.Identity()", "no parameters"),

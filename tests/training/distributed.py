@@ -21,7 +21,7 @@ def learn(model, settings, steps, dtype, cohort, device):
     network.register_forward_pre_hook(lambda _, scans: scans[0].to(getattr(torch, dtype)))
     learner = Learner(network, recipe, hardware)
     # Plain descent, since Adam would hide a gradient of the wrong size.
-    learner.optimizer = torch.optim.SGD(learner.network.parameters())
+    learner.optimizer = torch.optim.SGD([{"params": group["params"]} for group in learner.optimizer.param_groups])
     before = {name: value.clone() for name, value in learner.network.state_dict().items()}
     sampler = Sampler(list(cohort.cases.values()), cohort.scheme, recipe, 0, hardware)
     losses = [

@@ -16,6 +16,8 @@ from gliobench.training.sampling import Sampler
 META = Hardware(torch.device("meta"), "float32")
 EVERYTHING_ON = {
     **{f"augment.{name}.p": 1 for name in ("warp", "flip", "intensity", "noise", "drop_modality")},
+    **{f"augment.{name}.p": 1 for name in ("zoom", "blur", "contrast", "low_resolution", "gamma")},
+    "augment.brain_only": True,
     "augment.noise.sigma": 0.1,
     "data.stride": 2,
     "train.batch": 2,
@@ -51,6 +53,16 @@ def test_deepgliosegs_loss_stays_on_the_device(toy):
     model = find_model("deepglioseg")
     recipe = model.with_recipe("paper", {"data.patch": 16, "train.pieces": 2}).recipe
     assert learn_on_meta(toy, build(model, recipe), recipe, steps=1)[0].is_meta
+
+
+def test_nnunets_recipe_and_a_moving_average_stay_on_the_device(toy):
+    model = find_model("nnunet")
+    settings = {"model.levels": 3, "data.patch": 16, "train.ema": 0.9, "infer.flips": False}
+    recipe = model.with_recipe("nnunet", EVERYTHING_ON | settings).recipe
+    network = build(model, recipe)
+    assert learn_on_meta(toy, network, recipe, steps=2)[-1].is_meta
+    with OneDevice(), torch.no_grad():
+        assert Predictor(network, recipe, META).probabilities(Scans(toy.cases["Toy_000"])).is_meta
 
 
 def test_ranger_sliding_window_and_test_time_augmentation_stay_on_the_device(toy):

@@ -17,7 +17,7 @@ from gliobench.config.recipe import Train
 from gliobench.models.registry import MODELS
 from gliobench.training.data_parallel import check_divisible
 from tests.support import BRIEF, children_of
-from tests.training import distributed
+from tests.training import distributed, example
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 ON_THIS_MACHINE = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -29,6 +29,13 @@ MATCHED = {
     "Dice by sample": ("scenet", SMALL | SCENETS_LOSS, 3, "float32"),
     "batch Dice": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"loss.weights": [1, 2, 2]}, 3, "float32"),
     "gradient accumulation": ("scenet", SMALL | DEEPGLIOSEGS_LOSS | {"train.pieces": 2}, 3, "float32"),
+    "the worked example": ("my_method:build", SMALL | example.EVERYTHING, 3, "float32"),
+    "a head that counts for nothing": (
+        "nnunet",
+        SMALL | {"model.levels": 4, "loss.deep_supervision": [2, 1]},
+        2,
+        "float64",
+    ),
     # In float32, one process's own gradient of this network is several percent off.
     "batch norm": ("deepglioseg", SMALL | DEEPGLIOSEGS_LOSS | {"model.head": "labels"}, 1, "float64"),
 }
@@ -45,6 +52,7 @@ def device(request):
 @pytest.fixture(scope="module")
 def by_rank(device, phantoms, tmp_path_factory):
     folder = tmp_path_factory.mktemp("torchrun")
+    example.write(folder)
     request = {"device": device, "data": str(phantoms), "runs": MATCHED | STEPPED}
     (folder / "request.json").write_text(json.dumps(request))
     command = [*TORCHRUN, *ON_THIS_MACHINE, distributed.__file__, "request.json"]
@@ -54,6 +62,7 @@ def by_rank(device, phantoms, tmp_path_factory):
 
 @pytest.mark.parametrize("name", MATCHED)
 def test_two_processes_match_one(by_rank, device, toy, name, monkeypatch):
+    example.install(monkeypatch)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     alone, parallel = distributed.learn(*MATCHED[name], toy, torch.device(device)), by_rank[0][name]
     assert parallel["losses"] == pytest.approx(alone["losses"], rel=1e-5)

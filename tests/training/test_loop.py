@@ -3,12 +3,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gliobench
 from gliobench import InputError
 from gliobench.pipeline import planned_run, stages
 from gliobench.training import loop
+from gliobench.training.checkpoints import encode
 from gliobench.training.learner import Learner
 from tests.support import BRIEF
 
@@ -50,7 +52,7 @@ def interrupt(_):
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "ranger"])
+@pytest.mark.parametrize("optimizer", ["adamw", "ranger", "sgd"])
 def test_a_resumed_run_ends_with_the_same_bits(train, monkeypatch, optimizer):
     settings = {"optimizer.name": optimizer}
     unbroken = train("unbroken", **settings)
@@ -81,6 +83,49 @@ def test_divergence_stops_and_leaves_the_last_good_checkpoint(train, monkeypatch
     state = torch.load("run/checkpoint.pt", weights_only=True)
     assert state["progress"]["step"] == 2
     assert all(value.isfinite().all() for value in state["learner"]["network"].values())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[: len(content) // 2],
+        lambda content: content[:-1],
+        lambda content: content[: len(content) // 2] + bytes(range(200)) + content[len(content) // 2 + 200 :],
+        lambda content: bytes(encode({"weights": torch.ones(1)})),
+    ],
+    ids=["empty", "half", "one byte short", "changed in the middle", "of something else"],
+)
+def test_a_damaged_checkpoint_is_explained_and_nothing_is_lost(train, monkeypatch, damage):
+    settings = {"train.steps": 3, "train.validations": 0}
+    before_step(monkeypatch, 3, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train("run", **settings)
+    checkpoint, lines = Path("run/checkpoint.pt"), logged("run")
+    good = checkpoint.read_bytes()
+    checkpoint.write_bytes(damage(good))
+    with pytest.raises(InputError, match=r"checkpoint\.pt is damaged"):
+        train("run", **settings)
+    assert (checkpoint.read_bytes(), logged("run")) == (damage(good), lines)
+    checkpoint.write_bytes(good)
+    assert train("run", **settings).result.steps == 3
+
+
+@pytest.mark.parametrize("keep", ["last", "best"])
+def test_the_moving_average_is_validated_and_kept_and_does_not_steer_training(train, monkeypatch, keep):
+    settings = {"schedule.warmup": 0, "schedule.hold": 1, "train.steps": 3, "train.keep": keep}
+    validated = []
+
+    def validate(predictor, *_):
+        validated.append(predictor.network.head.weight.detach().clone())
+        return len(validated) / 10
+
+    monkeypatch.setattr(stages, "validation_dice", validate)
+    train("plain", **settings)
+    train("averaged", **settings, **{"train.ema": 0.5})
+    first, second, third, *averages = validated
+    torch.testing.assert_close(averages, [first, (first + 2 * second) / 3, (first + 2 * second + 4 * third) / 7])
+    assert torch.equal(load_file("averaged/model.safetensors")["head.weight"], averages[-1])
 
 
 def test_the_best_weights_are_kept_and_patience_ends_the_run(train, monkeypatch):

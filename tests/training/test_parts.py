@@ -6,11 +6,11 @@ from monai.losses import DiceLoss
 from torch import nn
 from torch.nn import functional as F
 
-from gliobench.config.labels import ADULT
+from gliobench.config.labels import ADULT, PAEDIATRIC
 from gliobench.config.recipe import Loss, Optimizer, Schedule
 from gliobench.models.heads import HEADS
 from gliobench.models.registry import find_model
-from gliobench.training.losses import segmentation_loss
+from gliobench.training.losses import output_weights, segmentation_loss, supervised_loss
 from gliobench.training.optimizers import build_optimizer, learning_rate_factor
 
 
@@ -62,6 +62,47 @@ def test_transbts_sums_batch_dice_over_the_tumour_labels():
     )
 
 
+@pytest.mark.parametrize(
+    ("setting", "outputs", "weights"),
+    [
+        (False, 3, [1, 0, 0]),
+        (True, 3, [4 / 7, 2 / 7, 1 / 7]),
+        ([8, 4, 2, 1, 0], 5, [8 / 15, 4 / 15, 2 / 15, 1 / 15, 0]),
+        ([8, 4, 2, 1, 0], 1, [1]),
+        ([3, 1], 3, [0.75, 0.25, 0]),
+    ],
+)
+def test_the_weights_of_deep_supervision(setting, outputs, weights):
+    assert output_weights(Loss(deep_supervision=setting), outputs) == pytest.approx(weights)
+
+
+@pytest.mark.parametrize("head", [kind(anatomy) for kind in HEADS.values() for anatomy in (ADULT, PAEDIATRIC)])
+def test_a_coarse_output_is_held_to_the_nearest_labels(head):
+    torch.manual_seed(0)
+    tissues = torch.tensor(head.anatomy.tissues, dtype=torch.uint8)[
+        torch.randint(len(head.anatomy.tissues), (2, 4, 6, 8))
+    ]
+    fine, coarse = (torch.randn(2, len(head.channels), *sides) for sides in [(4, 6, 8), (2, 3, 4)])
+    settings = Loss(cross_entropy=1, deep_supervision=True)
+    expected = 2 / 3 * segmentation_loss(fine, tissues, head, settings)
+    expected += 1 / 3 * segmentation_loss(coarse, tissues[:, 1::2, 1::2, 1::2], head, settings)
+    for output in ([fine, coarse], {"logits": (fine, coarse), "other": None}):
+        torch.testing.assert_close(supervised_loss(output, tissues, head, settings), expected)
+
+
+def test_sgd_has_nesterov_momentum_also_after_an_overflow_in_its_first_step():
+    layer = nn.Linear(1, 1, bias=False)
+    nn.init.ones_(layer.weight)
+    optimizer = build_optimizer(layer, Optimizer(name="sgd", lr=0.1, momentum=0.5))
+    scaler = torch.amp.GradScaler("cpu")
+    for gradient in (math.inf, 2, 4):
+        scaler.scale(gradient * layer.weight.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+    assert layer.weight.item() == pytest.approx(1 - 0.1 * (2 + 0.5 * 2) - 0.1 * (4 + 0.5 * 5))
+
+
 @pytest.mark.parametrize(("name", "expected"), [("adamw", 1 - 0.1 * 0.5), ("adam", 1 - 0.1)])
 def test_weight_decay_is_decoupled_or_a_penalty(name, expected):
     layer = nn.Linear(1, 1, bias=False)
@@ -75,6 +116,8 @@ def test_the_learning_rate_schedule_by_hand():
     assert rates == pytest.approx([0.5, 1, 1, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
     assert learning_rate_factor(Schedule(hold=1), 7, 8) == 1
     assert learning_rate_factor(Schedule(decay="polynomial"), 6, 8) == pytest.approx(0.25**0.9)
+    stairs = [learning_rate_factor(Schedule(stairs=2), step, 6) for step in range(6)]
+    assert stairs == pytest.approx([1, 1, 1, 0.5, 0.5, 0.5])
 
 
 def test_ranger_is_radam_with_lookahead_and_centred_gradients():

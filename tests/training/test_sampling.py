@@ -9,6 +9,7 @@ from gliobench.config.recipe import Recipe
 from gliobench.data.boxes import Window
 from gliobench.inference.normalisation import normalise
 from gliobench.runtime.device import Hardware
+from gliobench.training import appearance
 from gliobench.training.augmentation import to_batch, warp_by_grid, warp_on_cpu
 from gliobench.training.sampling import Sampler
 
@@ -144,3 +145,78 @@ def test_each_augmentation_comes_as_often_as_the_recipe_says(toy):
     np.testing.assert_allclose(np.mean(happened, axis=0), [0.8, 0.6, 0.4, 0.16], atol=0.06)
     drawn = np.array([sample.intensity for sample in samples if sample.intensity is not None])
     np.testing.assert_allclose([drawn.min((0, 2)), drawn.max((0, 2))], [[0.9, -0.2], [1.1, 0.2]], atol=0.005)
+
+
+NEWER = {
+    "zoom": {"p": 0.5},
+    "blur": {"p": 0.5},
+    "contrast": {"p": 0.5},
+    "low_resolution": {"p": 0.5},
+    "gamma": {"p": 0.5},
+}
+
+
+@pytest.mark.parametrize("added", NEWER)
+def test_adding_an_augmentation_shifts_no_other(toy, added):
+    older = {"flip": {"p": 0.5}, "noise": {"p": 0.5, "sigma": 1}, "drop_modality": {"p": 0.5}}
+    without, having = (sampler(toy, augment=older | NEWER | {added: {"p": p}}) for p in (0, 1))
+
+    def draws(sample):
+        operands = {operand.numpy().tobytes() for change in sample.changes for operand in change.operands}
+        return {sample.flipped_axes, sample.noise_seed, sample.noise_sigma, sample.dropped_modality, *operands}
+
+    pairs = [(without.sample(index), having.sample(index)) for index in range(12)]
+    assert all(draws(before) <= draws(after) for before, after in pairs)
+    assert sum(not torch.equal(patch(without, before)[0], patch(having, after)[0]) for before, after in pairs) > 8
+
+
+@pytest.mark.parametrize("sigmas", [(0.5, 0.8, 1), (3, 0.1, 2)])
+def test_blur_is_scipys(sigmas):
+    scans = torch.randn(6, 9, 12, 4)
+    expected, radii = scans.numpy().copy(), [int(3 * sigma + 0.25) for sigma in sigmas]
+    expected[..., 2] = ndimage.gaussian_filter(expected[..., 2], sigmas, mode="mirror", radius=radii)
+    appearance.blur(2, sigmas, (6, 9, 12)).apply(scans, CPU)
+    np.testing.assert_allclose(scans, expected, atol=1e-5)
+
+
+def test_contrast_and_gamma_by_hand():
+    def changed(change):
+        scans = torch.tensor([0.0, 1, 2, 5]).view(1, 2, 2, 1) * torch.tensor([1, 1, 1, 0])
+        change.apply(scans, CPU)
+        return scans.view(4, 4).T
+
+    def standardised(*values):
+        return 2 + (np.array(values) - np.mean(values)) / np.std(values) * 3.5**0.5
+
+    stretched = [[1, 1.5, 2, 3.5], [0, 1, 2, 5], [0, 0.5, 2, 5], [0] * 4]
+    np.testing.assert_allclose(changed(appearance.contrast([0.5, 1, 1.5, 2])), stretched)
+    curved = [standardised(0, 1, 4, 25), [0, 1, 2, 5], standardised(0, 1, 8, 125), [0] * 4]
+    np.testing.assert_allclose(changed(appearance.gamma([2, 1, 3, 2], inverted=False)), curved, atol=1e-5)
+    inverted = changed(appearance.gamma([2] * 4, inverted=True))
+    np.testing.assert_allclose(inverted[0], standardised(-25, -16, -9, 0), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.int16, torch.float32])
+@pytest.mark.parametrize("degrees", [0, 30])
+def test_brain_only_clears_the_background_and_nothing_else(toy, degrees, dtype):
+    augment = {"warp": {"p": 1, "degrees": degrees}, "noise": {"p": 1, "sigma": 1}}
+    source = sampler(toy, augment=augment, patch=64)
+    sample = source.sample(0)
+    sample = replace(sample, scans=sample.scans.to(dtype))
+    (scans, tissues), (masked, same_tissues) = (patch(source, replace(sample, brain_only=on)) for on in (False, True))
+    _, brain = patch(source, replace(sample, tissues=sample.scans.any(-1).byte()))
+    assert 0.05 < brain.float().mean() < 0.5
+    assert torch.equal(masked, scans * brain)
+    assert torch.equal(same_tissues, tissues)
+
+
+def test_oversampling_by_region_meets_the_enhancing_tumour_more_often(toy):
+    def centres(by_region):
+        source = sampler(toy, patch=1, tumour_share=1, by_region=by_region)
+        return np.array([source.sample(index).tissues.item() for index in range(300)])
+
+    tissues = np.array(toy.scheme.tissues)[toy.cases["Toy_000"].tumour()]
+    shares = [(tissues == 3).sum() / np.isin(tissues, region).sum() for region in [(1, 2, 3), (1, 3), (3,)]]
+    assert (centres(False) == 3).mean() == pytest.approx(shares[0], abs=0.07)
+    assert (centres(True) == 3).mean() == pytest.approx(np.mean(shares), abs=0.07)
+    assert centres(True).all()
