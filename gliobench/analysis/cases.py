@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from gliobench.analysis.statistics import Interval, PatientResampler
+from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL, Interval, PatientResampler
 from gliobench.config.arrays import Array
 from gliobench.config.labels import KNOWN_REGIONS
 from gliobench.config.official_cases import patient_of
@@ -18,7 +18,7 @@ from gliobench.scoring.table import MEAN_DICE, CaseScores
 class CaseTable:
     cases: list[str]
     columns: dict[str, Array]
-    """NaN means undefined. A table with Dice columns also has `MEAN_DICE`."""
+    """NaN means undefined. A table with Dice columns also has `MEAN_DICE`, over each case's defined regions."""
     patient_of: Mapping[str, str]
 
     @classmethod
@@ -29,7 +29,7 @@ class CaseTable:
         values = np.array([[rows[case].get(name) for name in names] for case in cases], float)
         columns = dict(zip(names, values.T, strict=True))
         if dice := by_region(columns, "dice"):
-            columns[MEAN_DICE] = np.mean([columns[name] for name in dice], axis=0)
+            columns[MEAN_DICE] = mean_of_defined([columns[name] for name in dice])
         return cls(cases, columns, patients or {case: patient_of(case) for case in cases})
 
     @cached_property
@@ -45,10 +45,32 @@ class CaseTable:
         chosen = [positions[case] for case in cases]
         return type(self)(list(cases), {name: values[chosen] for name, values in self.columns.items()}, self.patient_of)
 
+    def mean(self, column: str) -> float:
+        """Where some Dice are blank, the mean of the regions' means is not that of the cases' means. As in
+        `mean_dice`, it is the former.
+        """
+        columns = by_region(self.columns, "dice") if column == MEAN_DICE else [column]
+        return float(mean_of_defined(mean_of_defined(self.array(columns))))
+
+    def worst_first(self) -> list[int]:
+        """The rows by rising mean Dice. A case with no Dice is rightly empty, and comes last."""
+        return list(self.columns[MEAN_DICE].argsort(kind="stable"))
+
     @cached_property
     def intervals(self) -> dict[str, Interval]:
         found = zip(self.columns, self.resampler.intervals(self.array(list(self.columns))), strict=True)
-        return {name: interval for name, interval in found if interval}
+        intervals = {name: interval for name, interval in found if interval}
+        if MEAN_DICE in intervals and np.isnan(dice := self.array(by_region(self.columns, "dice"))).any():
+            means = mean_of_defined(self.resampler.resampled_means(dice).T)
+            low, high = np.nanquantile(means, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2]).round(6).tolist()
+            intervals[MEAN_DICE] = low, high
+        return intervals
+
+
+def mean_of_defined(values: Array | Sequence[Array]) -> Array:
+    """The mean along the first axis, leaving out NaN. It is NaN where nothing is left."""
+    defined = np.sum(~np.isnan(values), axis=0)
+    return np.asarray(np.nansum(values, axis=0) / np.where(defined > 0, defined, np.nan))
 
 
 def by_region(columns: Container[str], *metrics: str) -> list[str]:

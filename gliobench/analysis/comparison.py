@@ -7,14 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gliobench.analysis.cases import CaseTable, by_region
+from gliobench.analysis.comparable import check_scored_alike
 from gliobench.analysis.sources import Source
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL, Interval, holm
-from gliobench.config.labels import SCHEMES
-from gliobench.config.protocols import PROTOCOLS
 from gliobench.errors import InputError, abridged, counted
-from gliobench.scoring.table import column_title
-
-_METRICS = ("dice", "hd95", "lesion_dice", "lesion_hd95")
+from gliobench.scoring.table import DISTANCES, HEADLINE_METRICS, column_title, metric_of
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +39,7 @@ class Difference:
 
     @property
     def is_gain(self) -> bool:
-        return (self.mean < 0) == ("hd95" in self.column)
+        return (self.mean < 0) == (metric_of(self.column) in DISTANCES)
 
 
 @dataclass(frozen=True)
@@ -66,14 +63,16 @@ class Comparison:
 
 def compare_sources(sources: list[Source], partial: bool) -> Comparison:
     """Compare each of the others with the first. With `partial`, on just the cases that all of them have."""
-    _check_scored_alike(sources)
+    check_scored_alike(sources)
     return compare_tables([source.name for source in sources], _on_shared_cases(sources, partial))
 
 
 def compare_tables(names: Sequence[str], tables: Sequence[CaseTable]) -> Comparison:
     """`tables` hold the same cases in the same order, and the patients are taken from the first."""
     columns = [
-        column for column in by_region(tables[0].columns, *_METRICS) if all(column in table.columns for table in tables)
+        column
+        for column in by_region(tables[0].columns, *HEADLINE_METRICS)
+        if all(column in table.columns for table in tables)
     ]
     if not columns:
         raise InputError(f"{abridged(names)} have no Dice or HD95 column in common.")
@@ -115,28 +114,6 @@ def _verdict(baseline: str, rival: str, differences: list[Difference], patients:
         return f"No difference between {rival} and {baseline} is significant on {counted(patients, 'patient')}."
     rest = "; the other differences could be chance" if len(significant) < len(differences) else ""
     return f"{rival} is {', and '.join(claims)}{rest}."
-
-
-def _check_scored_alike(sources: list[Source]) -> None:
-    known = [
-        (source, replace(PROTOCOLS[source.protocol], name="", labels=SCHEMES["brats"]))
-        for source in sources
-        if source.protocol
-    ]
-    if unlike := [source for source, protocol in known if protocol != known[0][1]]:
-        first, other = known[0][0], unlike[0]
-        raise InputError(
-            f"{first.name} is scored as {first.protocol} and {other.name} as {other.protocol}, which define HD95 "
-            "differently.\nScore both under one protocol with `gliobench score --csv`, and compare those files."
-        )
-    for source in sources[1:]:
-        same_names = source.table.cases == sources[0].table.cases
-        if same_names and source.truth and sources[0].truth and source.truth != sources[0].truth:
-            raise InputError(f"{sources[0].name} and {source.name} were scored against different reference maps.")
-    if unknown := [source.name for source in sources if not source.protocol]:
-        log.info(
-            f"The protocol of {abridged(unknown)} is not recorded. HD95 is comparable only under the same protocol."
-        )
 
 
 def _on_shared_cases(sources: list[Source], partial: bool) -> list[CaseTable]:

@@ -11,9 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from gliobench.analysis.cases import CaseTable
+from gliobench.analysis.cases import CaseTable, mean_of_defined
 from gliobench.analysis.statistics import Interval
-from gliobench.config.arrays import Array
 from gliobench.config.task import FOLDS
 from gliobench.io.files import digest
 from gliobench.results.record import Record
@@ -82,7 +81,7 @@ class LeaderboardRow:
             CaseTable.of({case: row for record in folds for case, row in (record.per_case or {}).items()})
             for folds in self.repeats
         ]
-        columns = {name: _mean_ignoring_nan([table.columns[name] for table in tables]) for name in tables[0].columns}
+        columns = {name: mean_of_defined([table.columns[name] for table in tables]) for name in tables[0].columns}
         return CaseTable(tables[0].cases, columns, tables[0].patient_of)
 
     @cached_property
@@ -164,18 +163,16 @@ def _mean_over_seeds(scores: Sequence[Mean]) -> Mean:
     return Mean(mean=fmean(means) if means else None, cases=cases, penalised=penalised)
 
 
-def _mean_ignoring_nan(columns: Sequence[Array]) -> Array:
-    defined = np.sum(~np.isnan(columns), axis=0)
-    return np.asarray(np.nansum(columns, axis=0) / np.where(defined > 0, defined, np.nan))
-
-
 def _pooled_interval(folds: list[Record], column: str) -> Interval:
     """An approximate interval that needs no per-case scores. Folds share no patient, so errors add in quadrature."""
     means = [record.mean_dice if column == MEAN_DICE else record.scores[column].mean or 0.0 for record in folds]
     cases = np.array([record.cases.test if column == MEAN_DICE else record.scores[column].cases for record in folds])
     weights = cases / cases.sum()
     below, above = ((np.array([record.intervals[column] for record in folds]).T - means) * weights).tolist()
-    return float(weights @ means) - math.hypot(*below), float(weights @ means) + math.hypot(*above)
+    # Blanks give each region its own number of cases in a fold, so the pooled mean Dice is not a mean of the folds'.
+    pooled = pooled_means([record.scores for record in folds])
+    centre = (mean_dice(pooled) if column == MEAN_DICE else pooled[column].mean) or 0.0
+    return centre - math.hypot(*below), centre + math.hypot(*above)
 
 
 def _mean_interval(intervals: list[Interval]) -> Interval:

@@ -9,6 +9,7 @@ from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL
 from gliobench.config.arrays import Array
 from gliobench.config.protocols import Protocol
+from gliobench.scoring.table import DISTANCES, metric_of
 
 
 class Standing(NamedTuple):
@@ -37,10 +38,14 @@ def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]
 
 
 def _ranked_scores(table: CaseTable, protocol: Protocol) -> Array:
-    """The scores to rank by, with shape (cases, 6). Dice is negated, so that lower is always better."""
-    dice, hd95 = (table.array(by_region(table.columns, metric)) for metric in protocol.ranked_metrics)
-    # 2019 leaves HD95 blank for an empty mask: it ranks best if both masks are empty, and worst if only one is.
-    return np.hstack((-dice, np.where(np.isnan(hd95), np.where(dice == 1, 0, np.inf), hd95)))
+    """The scores to rank by, with shape (cases, columns). Ratios are negated, so that lower is always better."""
+    ranked = []
+    for column in by_region(table.columns, *protocol.ranked_metrics):
+        values = table.columns[column] if metric_of(column) in DISTANCES else -table.columns[column]
+        # A blank ranks best if both masks are empty, where Dice is 1 or is blank too, and worst if only one is.
+        dice = table.columns.get(f"dice_{column.rpartition('_')[2]}", np.nan)
+        ranked.append(np.where(np.isnan(values), np.where(dice < 1, np.inf, -np.inf), values))
+    return np.stack(ranked, axis=1)
 
 
 def lowest_ranks(values: Array) -> Array:

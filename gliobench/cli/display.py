@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -36,8 +37,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: b
 
 def print_text_table(table: "TextTable") -> None:
     """A table that is too wide for the terminal is printed in parts, and each part repeats the first column."""
-    available_width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
-    first, *widths = (max(map(len, column)) + _COLUMN_GAP for column in zip(table.header, *table.rows, strict=True))
+    available_width = _available_width()
+    first, *widths = _column_widths(table.header, table.rows)
     parts, used_width = [[0]], first
     for index, width in enumerate(widths, 1):
         if used_width + width > available_width and len(parts[-1]) > 1:
@@ -50,6 +51,14 @@ def print_text_table(table: "TextTable") -> None:
         if part is not parts[0]:
             print()
         print_table(header, rows, [table.numeric[index] for index in part])
+
+
+def _available_width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+
+
+def _column_widths(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[int]:
+    return [max(map(len, column)) + _COLUMN_GAP for column in zip(header, *rows, strict=True)]
 
 
 def print_facts(facts: Mapping[str, str]) -> None:
@@ -74,17 +83,30 @@ def print_run(run: "Run") -> None:
 
 
 def print_scores(scores: "Scores") -> None:
-    from gliobench.scoring.table import METRIC_TITLES, format_mean, mean_dice
+    """Where the full table would not fit the terminal, regions get their short names and notes their own rows."""
+    from gliobench.config.protocols import PROTOCOLS
+    from gliobench.scoring.table import format_mean, mean_dice, metric_title, region_key
 
     summary, count, regions = scores.summary, len(scores.cases), scores.regions
-    rows = (
-        [
-            f"{METRIC_TITLES[metric]} (mm)" if metric.endswith("hd95") else METRIC_TITLES[metric],
-            *(format_mean(column := f"{metric}_{region}", summary[column], count) for region in regions),
-        ]
-        for metric in scores.metrics
-    )
-    print_table(["Mean", *(KNOWN_REGIONS[region].title for region in regions)], rows, numeric=True)
+    unit = PROTOCOLS[scores.protocol].distance_unit if scores.protocol else "mm"
+    header = ["Mean", *(KNOWN_REGIONS[region].title for region in regions)]
+    rows, narrow_rows = [], []
+    for metric in scores.metrics:
+        title = metric_title(metric, unit)
+        means = {f"{metric}_{region}": summary[f"{metric}_{region}"] for region in regions}
+        rows.append([title, *(format_mean(column, mean, count) for column, mean in means.items())])
+        narrow_rows.append([title, *(cell.split()[0] for cell in rows[-1][1:])])
+        notes = {
+            "  cases": [str(mean.cases) if 0 < mean.cases < count else "" for mean in means.values()],
+            "  penalised": [str(mean.penalised or "") for mean in means.values()],
+        }
+        narrow_rows += [[note, *cells] for note, cells in notes.items() if any(cells)]
+
+    if sum(_column_widths(header, rows)) - _COLUMN_GAP <= _available_width():
+        print_table(header, rows, numeric=True)
+    else:
+        print_table(["Mean", *(region.upper() for region in regions)], narrow_rows, numeric=True)
+        print("\n" + textwrap.fill(f"{region_key(regions)}.", _available_width()))
     overall, penalised = mean_dice(summary), any(mean.penalised for mean in summary.values())
     print(f"\nLabels {scores.labels}." if scores.labels else "")
     print(

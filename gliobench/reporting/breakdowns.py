@@ -8,6 +8,7 @@ from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.pooling import grouped
 from gliobench.config.arrays import Array
 from gliobench.config.official_cases import official_case
+from gliobench.config.protocols import Protocol
 from gliobench.reporting.cells import Cells
 from gliobench.reporting.text_tables import TextTable
 from gliobench.results.record import Membership
@@ -19,7 +20,7 @@ _THIRDS = ("Smallest third", "Middle third", "Largest third")
 def scores_table(table: CaseTable, penalised: Mapping[str, int]) -> TextTable:
     def row(column: str) -> Cells:
         values = _without_nan(table.columns[column])
-        figures = {"Mean": values.mean(), **_interval(table, column)}
+        figures = {"Mean": table.mean(column), **_interval(table, column)}
         if len(values) > 1:
             figures["SD"] = values.std(ddof=1)
         figures |= dict(
@@ -37,7 +38,7 @@ def scores_table(table: CaseTable, penalised: Mapping[str, int]) -> TextTable:
 
 
 def group_tables(
-    table: CaseTable, tested: Mapping[str, Membership], sizes_ml: Mapping[str, float]
+    table: CaseTable, tested: Mapping[str, Membership], sizes_ml: Mapping[str, float], protocol: Protocol
 ) -> dict[str, TextTable]:
     """Mean scores by site, grade, the manifest's group and tumour size: one table for each that is known."""
     listings = {case: listing for case in table.cases if (listing := official_case(case))}
@@ -50,18 +51,18 @@ def group_tables(
     if sizes_ml:
         groups["Tumour size"] = _by_size(sizes_ml)
     return {
-        title: TextTable.of({title: name} | _means(table.only(cases)) for name, cases in members.items())
+        title: TextTable.of({title: name} | _means(table.only(cases), protocol) for name, cases in members.items())
         for title, members in groups.items()
     }
 
 
-def cases_table(table: CaseTable, sizes_ml: Mapping[str, float]) -> TextTable:
+def cases_table(table: CaseTable, sizes_ml: Mapping[str, float], protocol: Protocol) -> TextTable:
     """One row per case, with the lowest mean Dice first."""
-    columns = [MEAN_DICE, *by_region(table.columns, "dice", "hd95", "sensitivity")]
+    columns = [MEAN_DICE, *by_region(table.columns, *_with_ranked(protocol, "sensitivity"))]
     return TextTable.of(
         {"Case": table.cases[index], "Tumour (ml)": f"{sizes_ml[table.cases[index]]:.1f}" if sizes_ml else ""}
         | {column_title(column): _number(table.columns[column][index], column) for column in columns}
-        for index in table.columns[MEAN_DICE].argsort(kind="stable")
+        for index in table.worst_first()
     )
 
 
@@ -81,16 +82,18 @@ def _by_size(sizes_ml: Mapping[str, float]) -> dict[str, list[str]]:
     }
 
 
-def _means(table: CaseTable) -> Cells:
-    def mean(column: str) -> Cells:
-        values = _without_nan(table.columns[column])
-        return {column_title(column): _number(values.mean(), column) if values.size else ""}
+def _means(table: CaseTable, protocol: Protocol) -> Cells:
+    def means(*columns: str) -> Cells:
+        return {column_title(column): _number(table.mean(column), column) for column in columns}
 
     interval = {title: _number(end, MEAN_DICE) for title, end in _interval(table, MEAN_DICE).items()}
-    regions = {
-        title: cell for column in by_region(table.columns, "dice", "hd95") for title, cell in mean(column).items()
-    }
-    return {"Cases": str(len(table.cases))} | mean(MEAN_DICE) | interval | regions
+    regions = means(*by_region(table.columns, *_with_ranked(protocol)))
+    return {"Cases": str(len(table.cases))} | means(MEAN_DICE) | interval | regions
+
+
+def _with_ranked(protocol: Protocol, *others: str) -> list[str]:
+    """Dice, HD95, `others`, and whatever else the protocol ranks by."""
+    return list(dict.fromkeys(("dice", "hd95", *others, *protocol.ranked_metrics)))
 
 
 def _interval(table: CaseTable, column: str) -> dict[str, float]:

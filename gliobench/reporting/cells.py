@@ -10,11 +10,11 @@ from gliobench.analysis.statistics import Interval
 from gliobench.config.schema import setting_text
 from gliobench.results.record import Plan
 from gliobench.runtime.progress import format_duration
-from gliobench.scoring.table import MEAN_DICE, Mean, column_title, format_mean
+from gliobench.scoring.table import HEADLINE_METRICS, MEAN_DICE, METRIC_TITLES, Mean, column_title, format_mean
 
 Cells = dict[str, str]
 
-_SHOWN_METRICS = ("dice", "hd95", "sensitivity", "lesion_dice", "lesion_hd95")
+_SHOWN_METRICS = [metric for metric in METRIC_TITLES if metric in (*HEADLINE_METRICS, "sensitivity")]
 
 
 def model_name(plan: Plan) -> str:

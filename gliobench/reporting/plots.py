@@ -7,13 +7,14 @@ import numpy as np
 from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.config.labels import regions_in
 from gliobench.reporting.charts import COLOURS, Axis, Chart
-from gliobench.scoring.table import METRIC_TITLES, RATIOS
+from gliobench.scoring.table import METRIC_TITLES, RATIOS, metric_title
 
 _WIDTH, _HEIGHT = 520, 260
+_ROW_HEIGHT = 52
 _MAX_POINTS = 400
 
 
-def distribution(table: CaseTable, metric: str, names: Sequence[str]) -> str:
+def distribution(table: CaseTable, metric: str, names: Sequence[str], distance_unit: str) -> str:
     """For each region, a dot per case over a bar that spans the interquartile range. `names` label the dots."""
     rows = {
         region: table.columns[f"{metric}_{region}"] for region in reversed(regions_in(by_region(table.columns, metric)))
@@ -23,16 +24,18 @@ def distribution(table: CaseTable, metric: str, names: Sequence[str]) -> str:
     if metric in RATIOS:
         x_axis = Axis.around(title, [*defined, 1.0])
     else:
-        x_axis = Axis(f"{title} (mm)", -0.08, 1.2 * max(*defined, 2), "log1p")
+        x_axis = Axis(metric_title(metric, distance_unit), -0.08, 1.2 * max(*defined, 2), "log1p")
     y_axis = Axis("", -0.6, len(rows) - 0.4, names=[region.upper() for region in rows])
-    chart = Chart(f"{title} of each case", x_axis, y_axis, _WIDTH, _HEIGHT)
+    chart = Chart(f"{title} of each case", x_axis, y_axis, _WIDTH, max(_HEIGHT, _ROW_HEIGHT * (len(rows) + 1)))
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(names))
     radius = 3.5 if len(names) < 100 else 2
     for row, (values, colour) in enumerate(zip(rows.values(), COLOURS[len(rows) - 1 :: -1], strict=True)):
         shown = np.flatnonzero(~np.isnan(values))
         if shown.size:
             lower, median, upper = np.percentile(values[shown], [25, 50, 75])
-            chart.line([(lower, row), (upper, row)], colour, width=120 / len(rows), opacity=0.18)
+            chart.line(
+                [(lower, row), (upper, row)], colour, width=max(120 / len(rows), 0.6 * _ROW_HEIGHT), opacity=0.18
+            )
             chart.line([(median, row - 0.36), (median, row + 0.36)], colour, width=2)
         for index in shown.tolist():
             chart.dot((values[index], row + jitter[index]), colour, f"{names[index]}: {values[index]:.3f}", radius, 0.6)

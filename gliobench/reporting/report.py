@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import math
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +11,8 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined, Template
 
 from gliobench.analysis.cases import CaseTable
-from gliobench.config.labels import find_scheme
+from gliobench.config.labels import find_scheme, regions_in
+from gliobench.config.protocols import find_protocol
 from gliobench.data.cohort import Cohort, some_cases
 from gliobench.errors import InputError, counted
 from gliobench.io.files import PathLike, write_atomically
@@ -22,9 +24,9 @@ from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder, prediction_path
 from gliobench.results.run import Run
 from gliobench.runtime.progress import format_duration
-from gliobench.scoring.table import MEAN_DICE
+from gliobench.scoring.table import HEADLINE_METRICS, MEAN_DICE, METRIC_TITLES, region_key
 
-_PLOTTED = ("dice", "hd95", "sensitivity", "precision", "lesion_dice", "lesion_hd95")
+_PLOTTED = [metric for metric in METRIC_TITLES if metric in (*HEADLINE_METRICS, "sensitivity", "precision")]
 _CURVES = {"loss": "Training loss", "val_dice": "Validation mean Dice"}
 
 log = logging.getLogger(__name__)
@@ -41,21 +43,23 @@ class _Example:
 def write_report(
     run: Run, path: Path, export: PathLike | None, data: PathLike | None, cache: PathLike | None, patient_data: bool
 ) -> None:
-    first, scores = run.result, run.scores
+    first, scores, protocol = run.result, run.scores, find_protocol(run.result.protocol)
     show_patient_data = patient_data or not first.task.private
     table = CaseTable.of(scores.cases, run.patients)
-    ordered = [table.cases[index] for index in table.columns[MEAN_DICE].argsort(kind="stable")]
-    chosen = {"Best": ordered[-1], "Median": ordered[len(ordered) // 2], "Worst": ordered[0]}
+    ordered = [table.cases[index] for index in table.worst_first()]
+    # A case with nothing in either map may have no Dice, and has nothing to show.
+    shown = ordered[: sum(not math.isnan(dice) for dice in table.columns[MEAN_DICE])]
+    chosen = {"Best": shown[-1], "Median": shown[len(shown) // 2], "Worst": shown[0]} if shown else {}
 
     sizes = {
         case: membership.tumour_ml for case, membership in run.test_cases.items() if membership.tumour_ml is not None
     }
     cohort = _load_cases(run, data, cache, list(chosen.values()) if sizes else ordered)
     sizes = sizes or ({case: cohort.tumour_ml(case) for case in cohort.cases} if cohort else {})
-    groups = group_tables(table, run.test_cases, sizes)
+    groups = group_tables(table, run.test_cases, sizes, protocol)
     text_tables = {"Scores": scores_table(table, scores.penalised), **groups}
     if show_patient_data:
-        text_tables["Cases"] = cases_table(table, sizes)
+        text_tables["Cases"] = cases_table(table, sizes, protocol)
 
     names = table.cases if show_patient_data else ["a case"] * len(table.cases)
     logs = {fold.result.fold: _read_log(RunFolder(fold.folder)) for fold in run.runs}
@@ -66,7 +70,9 @@ def write_report(
         text_tables=text_tables,
         groups=list(groups),
         distributions=[
-            plots.distribution(table, metric, names) for metric in _PLOTTED if f"{metric}_wt" in table.columns
+            plots.distribution(table, metric, names, protocol.distance_unit)
+            for metric in _PLOTTED
+            if metric in scores.metrics
         ],
         curves=[curve for key, title in _CURVES.items() if (curve := plots.learning_curve(logs, key, title))],
         examples=[_example(*example, run, table, cohort, show_patient_data) for example in chosen.items()]
@@ -100,6 +106,7 @@ def _facts(run: Run, table: CaseTable) -> dict[str, str]:
     return {
         "Cases": f"{counted(len(table.cases), 'test case')} of {counted(table.resampler.count, 'patient')}, {folds}",
         "Protocol": first.protocol,
+        "Regions": region_key(regions_in(table.columns)),
         "Recipe": f"{cells.recipe_name(first)}; seed {first.seed}",
         "Cost": f"{first.params:,} parameters, {first.macs / 1e9:,.1f} GMACs for one 4x128x128x128 input",
         "Training": f"{format_duration(sum(times))} on {first.environment.hardware}" if times else "elsewhere",

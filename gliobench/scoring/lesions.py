@@ -59,18 +59,18 @@ class Lesions:
         ours, theirs = once_dilated.overlapping(companions.mask.runs.starts, companions.mask.runs.stops)
         lesions = self.footprint_numbers[self.footprints.run_at(once_dilated.starts)][ours]
         first_touched = np.full(self.count + 1, _UNTOUCHED)
-        np.minimum.at(first_touched, lesions, companions._scan_order[companions.numbers[theirs]])
+        np.minimum.at(first_touched, lesions, companions.scan_order[companions.numbers[theirs]])
         first_touched[0] = _UNTOUCHED
         keys, touching = np.arange(self.count + 1), first_touched != _UNTOUCHED
         keys[touching] = len(keys) + first_touched[touching]
         return self._renumbered(keys)
 
     @cached_property
-    def _scan_order(self) -> Array:
+    def scan_order(self) -> Array:
         """The organisers number lesions by the first voxel of the footprint, in the file's axes with k fastest."""
         maps, dilations = self.mask.maps, len(self.dilated) - 1
         starts = maps.file_indices(self.mask.runs.starts)
-        # A dilation steps along two axes at most, and stops at the volume's edge. i and j have the first call on it.
+        # A dilation steps along two axes at most, and stops at the volume's edge. k gets the steps that are left.
         steps = np.minimum(starts, dilations)
         steps[2] = np.minimum(steps[2], 2 * dilations - steps[0] - steps[1])
         first_voxels = np.full(self.count + 1, _UNTOUCHED)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from gliobench.config.labels import regions_in
+from gliobench.config.labels import KNOWN_REGIONS, regions_in
 from gliobench.config.schema import Frozen
 from gliobench.errors import counted
 from gliobench.io.spreadsheets import as_text, to_csv
@@ -32,6 +32,10 @@ METRIC_TITLES = {
 LESION_COUNTS = ("lesion_tp", "lesion_fp", "lesion_fn")
 DISTANCES = ("hd95", "lesion_hd95")
 RATIOS = tuple(metric for metric in METRIC_TITLES if metric not in (*LESION_COUNTS, *DISTANCES))
+HEADLINE_METRICS = tuple(
+    metric for metric in METRIC_TITLES if metric.removeprefix("lesion_") in ("dice", "hd95", "nsd05", "nsd1", "f1")
+)
+"""Those that comparisons test and plots show."""
 MEAN_DICE = "mean_dice"
 """The name of the column that holds the mean Dice over the regions."""
 
@@ -97,10 +101,22 @@ def metric_of(column: str) -> str:
     return column.removeprefix("mean_") if column.startswith("mean_") else column.rpartition("_")[0]
 
 
+def metric_title(metric: str, distance_unit: str) -> str:
+    return f"{METRIC_TITLES[metric]} ({distance_unit})" if metric in DISTANCES else METRIC_TITLES[metric]
+
+
+def region_key(regions: Sequence[str]) -> str:
+    return ", ".join(f"{region.upper()} {_lower_first(KNOWN_REGIONS[region].title)}" for region in regions)
+
+
+def _lower_first(title: str) -> str:
+    return title if title.split()[0].isupper() else title[0].lower() + title[1:]
+
+
 def column_title(column: str) -> str:
     title = METRIC_TITLES[metric_of(column)]
     if column.startswith("mean_"):
-        return f"Mean {title if title.startswith(('Dice', 'HD')) else title.lower()}"
+        return f"Mean {title if title.startswith('Dice') else _lower_first(title)}"
     return f"{title} {column.rpartition('_')[2].upper()}"
 
 
@@ -116,9 +132,13 @@ def pooled_means(summaries: Sequence[Mapping[str, Mean]]) -> dict[str, Mean]:
 
 
 def mean_dice(summary: Mapping[str, Mean]) -> float | None:
-    """The mean Dice over the regions, or None for a portal's lesion-wise file, which has no plain Dice."""
+    """The mean over the regions of their mean Dice. A region that is blank in every case is left out.
+
+    None for a portal's lesion-wise file, which has no plain Dice.
+    """
     means = [summary[column].mean for region in regions_in(summary) if (column := f"dice_{region}") in summary]
-    return fmean(mean or 0.0 for mean in means) if means else None
+    defined = [mean for mean in means if mean is not None]
+    return fmean(defined) if defined else None
 
 
 def decimals(column: str) -> int:

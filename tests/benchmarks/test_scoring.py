@@ -1,6 +1,7 @@
-"""Dice and HD95 of three regions, from the files to the numbers, on one core.
+"""Scoring, from the files to the numbers, on one core.
 
-The peers define HD95 differently, so only their Dice is held to the expected values.
+Under 2021's protocol the peers define HD95 differently, so only their Dice is held to the expected values. The
+organisers' code of 2024 and 2025 cannot be installed, so the tests' own plain reference is timed in its place.
 """
 
 import csv
@@ -15,6 +16,12 @@ import torch
 from monai.metrics import compute_dice, compute_hausdorff_distance
 
 import gliobench
+from gliobench.config.labels import ADULT
+from gliobench.config.protocols import PROTOCOLS
+from gliobench.scoring.metrics import Rules
+from gliobench.scoring.pairs import score_pairs
+from tests.scoring.later_pairs import assert_as_expected, expected_scores, folders_of
+from tests.scoring.plain import TRACKS, plain_scores
 from tests.support import REAL, load, needs_real_data, run_command
 
 pytestmark = needs_real_data
@@ -89,6 +96,83 @@ def test_floor(race, pairs):
             len(packed) / 2,
         )
     )
+
+
+def later_pairs(protocol):
+    predictions, truth = folders_of(protocol)
+    return {file.name.removesuffix(".nii.gz"): (predictions / file.name, file) for file in sorted(truth.iterdir())}
+
+
+def race_under(race, protocol, contender, work, rounds):
+    return race(
+        f"Scoring a case under {protocol}, on one core", contender, work, len(later_pairs(protocol)), rounds=rounds
+    )
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize("protocol", ["brats2024", "brats2025"])
+def test_the_plain_reference(race, protocol):
+    def work():
+        return {case: plain_scores(*map(load, pair), protocol) for case, pair in later_pairs(protocol).items()}
+
+    assert_as_expected(race_under(race, protocol, "our tests' plain scipy reference", work, rounds=1), protocol)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize("protocol", ["brats2026-peds", "brats2026-goat"])
+def test_panoptica(race, protocol):
+    """Set up to compute only what the portal returned. Regions with no match take a penalty, and are left out."""
+    panoptica = pytest.importorskip("panoptica")
+    panoptica.disable_citation_reminder()
+    metric = panoptica.Metric
+    evaluator = panoptica.Panoptica_Evaluator(
+        expected_input=panoptica.InputType.SEMANTIC,
+        instance_approximator=panoptica.ConnectedComponentsInstanceApproximator(),
+        instance_matcher=panoptica.MaxBipartiteMatching(metric.DSC, 1e-6),
+        instance_metrics=[metric.DSC],
+        global_metrics=[metric.DSC, metric.HD95, metric.NSD],
+    )
+    names = {"dice": "global_bin_dsc", "hd95": "global_bin_hd95", "nsd05": "global_bin_nsd"}
+    names |= {f"lesion_{count}": count for count in ("tp", "fp", "fn")}
+    regions, scored, _ = TRACKS[protocol.partition("-")[2]]
+
+    def score(pair):
+        maps, row = [load(path) for path in pair], {}
+        for region in scored:
+            masks = (np.isin(labels, regions[region].values).astype(np.uint8) for labels in maps)
+            (result,) = evaluator.evaluate(*masks, result_all=False).values()
+            if result.tp:
+                row |= {f"{ours}_{region}": getattr(result, theirs) for ours, theirs in names.items()}
+        return row
+
+    def work():
+        return {case: score(pair) for case, pair in later_pairs(protocol).items()}
+
+    expected = expected_scores(protocol)
+    for case, row in race_under(race, protocol, "panoptica", work, rounds=1).items():
+        assert row
+        assert row == pytest.approx({column: expected[case][column] for column in row}, abs=1e-6)
+
+
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize("protocol", ["brats2024", "brats2025", "brats2026-peds", "brats2026-goat"])
+def test_later_protocols(race, protocol):
+    work = partial(gliobench.score, *folders_of(protocol), protocol=protocol, jobs=1)
+    assert_as_expected(race_under(race, protocol, "gliobench", work, rounds=5).cases, protocol)
+
+
+@pytest.mark.usefixtures("one_core")
+@pytest.mark.parametrize("protocol", ["brats2024", "brats2025"])
+def test_2023s_three_regions_on_the_same_maps(race, protocol):
+    schemes, rules = (PROTOCOLS[protocol].labels,) * 2, Rules(PROTOCOLS["brats2023"], ADULT.regions)
+    work = partial(score_pairs, later_pairs(protocol), schemes, rules, jobs=1)
+    scored = race_under(race, protocol, "floor: our brats2023, WT, TC and ET only", work, rounds=5)
+    later = gliobench.score(*folders_of(protocol), protocol=protocol).cases
+    assert {case: files.scored.scores["dice_tc"] for case, files in scored.items()} == {
+        case: row["dice_tc"] for case, row in later.items()
+    }
 
 
 @pytest.mark.parametrize("jobs", [1, None])

@@ -1,5 +1,6 @@
 """The procedures of 2024 to 2026: by hand, against a plain reference, and against the organisers' scores."""
 
+import itertools
 import subprocess
 import sys
 import tracemalloc
@@ -11,10 +12,12 @@ from scipy.optimize import linear_sum_assignment
 
 import gliobench
 from gliobench.config.protocols import PROTOCOLS
+from gliobench.scoring.lesions import Lesions
+from gliobench.scoring.masks import LabelMap, PackedMaps
 from gliobench.scoring.one_to_one import heaviest_matching
 from gliobench.scoring.table import metric_of
 from tests.scoring.later_pairs import FOLDERS, assert_as_expected, folders_of
-from tests.scoring.plain import plain_scores
+from tests.scoring.plain import GLI, grouped, plain_scores
 from tests.support import load, needs_real_data
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # surface-distance's use of scipy
@@ -108,6 +111,19 @@ def test_companions_are_numbered_by_their_footprints_clipped_at_the_volumes_edge
     pair = boxes(*cavities, *lesions[:2]), boxes(*cavities, *lesions)
     prediction, truth = (np.pad(labels, ((margin, 0), (0, 0), (0, 0))) for labels in pair)
     assert scored(prediction, truth, "brats2024", "et", ["lesion_tp", "lesion_fn"]) == found_and_missed
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_lesions_are_numbered_as_scipy_numbers_their_footprints(seed):
+    protocol = PROTOCOLS["brats2024"]
+    for shape in itertools.permutations((5, 30, 90)):
+        labels = (np.random.default_rng(seed).random(shape) < 2e-3).astype(np.uint8)
+        label_map = LabelMap(labels.T, protocol.labels, "a map")
+        maps = PackedMaps(label_map, label_map, np.ones(3), protocol, ("wt",))
+        lesions = Lesions.of(maps.masks("wt")[0], dilations=3)
+        ours = np.unique(lesions.scan_order[lesions.numbers], return_inverse=True)[1] + 1
+        theirs = grouped(labels, GLI["wt"], is_prediction=False)
+        np.testing.assert_array_equal(ours, theirs[*maps.file_indices(lesions.mask.runs.starts)])
 
 
 def test_nsd_by_hand():
