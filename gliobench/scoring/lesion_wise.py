@@ -1,13 +1,14 @@
 """The lesion-wise scores of BraTS 2023 to 2025."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from gliobench.config.protocols import LesionWise
+from gliobench.config.protocols import LesionRule, LesionWise
 from gliobench.scoring.lesions import Lesions, shared_voxels, within_footprints
-from gliobench.scoring.masks import PackedMaps
+from gliobench.scoring.masks import Mask, PackedMaps
 from gliobench.scoring.surface_scores import SurfaceScores
 from gliobench.scoring.table import CaseScores
 
@@ -18,15 +19,15 @@ class LesionFinder:
     """Finds the lesions of each region once, because a region may also be the companion of others."""
 
     def __init__(self, maps: PackedMaps, procedure: LesionWise) -> None:
-        self.procedure, self.voxel_mm3 = procedure, math.prod(maps.grid.spacing_mm)
-        self.masks = {region: maps.masks(region) for region in maps.regions}
+        self.maps, self.procedure = maps, procedure
         self._unmerged = dict[tuple[str, int], Lesions]()
 
-    def lesions(self, region: str) -> tuple[Lesions, Lesions]:
-        """The predicted lesions, and the true ones."""
+    def lesions(self, region: str, predicted: Mask, true: Mask) -> tuple[Lesions, Lesions]:
+        """The lesions of a region, on the caller's masks, so that their surfaces are freed when the region is done."""
+        true_lesions = replace(self._merged(region, _TRUE), mask=true)
         if self.procedure.groups_predictions:
-            return self._merged(region, _PREDICTED), self._merged(region, _TRUE)
-        return Lesions.of(self.masks[region][_PREDICTED]), self._merged(region, _TRUE)
+            return replace(self._merged(region, _PREDICTED), mask=predicted), true_lesions
+        return Lesions.of(predicted), true_lesions
 
     def _merged(self, region: str, side: int) -> Lesions:
         lesions = self._grouped(region, side)
@@ -38,18 +39,19 @@ class LesionFinder:
     def _grouped(self, region: str, side: int) -> Lesions:
         if (region, side) not in self._unmerged:
             rule = self.procedure.rule_for(region)
-            lesions = Lesions.of(self.masks[region][side], rule.dilations)
+            lesions = Lesions.of(self.maps.masks(region)[side], rule.dilations)
             self._unmerged[region, side] = lesions.larger_than(rule.threshold) if side == _PREDICTED else lesions
         return self._unmerged[region, side]
 
 
-def lesion_wise_scores(finder: LesionFinder, region: str, surface_scores: SurfaceScores) -> CaseScores:
-    predicted, true = finder.lesions(region)
+def lesion_wise_scores(
+    predicted: Lesions, true: Lesions, rule: LesionRule, surface_scores: SurfaceScores
+) -> CaseScores:
     contact_lesions, contact_predictions = within_footprints(true, predicted)
     overlapping, _, voxels = shared_voxels(true, predicted)
     overlaps = np.bincount(overlapping, voxels, minlength=true.count + 1)
 
-    kept = np.flatnonzero(true.sizes * finder.voxel_mm3 > finder.procedure.rule_for(region).threshold)
+    kept = np.flatnonzero(true.sizes * math.prod(true.mask.maps.grid.spacing_mm) > rule.threshold)
     found = kept[np.isin(kept, contact_lesions)].tolist()
     missed, false_positives = len(kept) - len(found), predicted.count - len(set(contact_predictions.tolist()))
 

@@ -78,14 +78,15 @@ class _Case:
     def score_region(self, region: str) -> tuple[CaseScores, list[str]]:
         """The scores of a region, and which of them hold a penalty."""
         protocol, has_penalty = self.protocol, self.penalty_mm is not None
-        predicted, true = self.lesion_finder.masks[region] if self.lesion_finder else self.maps.masks(region)
+        predicted, true = self.maps.masks(region)
         tp, fp, fn, tn = self.maps.voxel_counts(predicted, true)
         both_present, both_empty = bool(tp + fp and tp + fn), not (tp or fp or fn)
         surface_scores = SurfaceScores(protocol, self.penalty_mm)
 
         by_lesion, is_measured = CaseScores(), both_present
-        if self.lesion_finder:
-            by_lesion = lesion_wise_scores(self.lesion_finder, region, surface_scores)
+        if finder := self.lesion_finder:
+            lesions = finder.lesions(region, predicted, true)
+            by_lesion = lesion_wise_scores(*lesions, finder.procedure.rule_for(region), surface_scores)
         elif isinstance(protocol.lesions, OneToOne):
             by_lesion = detection_scores(predicted, true, protocol.lesions)
             is_measured = bool(by_lesion["lesion_tp"])

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from gliobench.config.protocols import PROTOCOLS
 from gliobench.reporting import cells
 from gliobench.reporting.breakdowns import cases_table, scores_table
 from gliobench.scoring.table import MEAN_DICE, Scores, mean_dice
+from tests.support import BRIEF
 
 BLANKS = {
     "a": {"dice_wt": 0.9, "dice_cc": None, "dice_ed": None},
@@ -134,3 +136,18 @@ def test_piped_the_first_row_is_dice_and_notes_stay_in_their_cells(capsys):
     assert dice.startswith("Dice ")
     assert "(2 cases)" in dice
     assert hd95.startswith("HD95 (voxels)")
+
+
+@pytest.mark.parametrize(("protocol", "ranked"), [("brats2025", "Lesion Dice RC"), ("brats2026-peds", "NSD 0.5 CC")])
+def test_a_run_its_report_and_its_leaderboard(protocol, ranked):
+    Path("six.toml").write_text(
+        f'name = "six"\nprotocol = "{protocol}"\nlabels = "{PROTOCOLS[protocol].labels.name}"\n'
+        'phantoms = true\ncases = 15\nprivate = false\nrecipe = "toy"\n'
+    )
+    run = gliobench.run("scenet", "six.toml", settings=BRIEF)
+    page = gliobench.report(run.folder, out="report.html", export="tables").read_text()
+    assert ranked in Path("tables/table-cases.csv").read_text()
+    assert "NSD 0.5 of each case" in page
+    assert f"Mean Dice,{run.result.mean_dice:.4f}," in Path("tables/table-scores.csv").read_text()
+    assert ranked in Path(run.leaderboard_page).read_text()
+    assert not re.search(r"\bnan\b", re.sub(r"base64,[^\"]*", "", page))

@@ -123,7 +123,7 @@ def test_the_plain_reference(race, protocol):
 @pytest.mark.usefixtures("one_core")
 @pytest.mark.parametrize("protocol", ["brats2026-peds", "brats2026-goat"])
 def test_panoptica(race, protocol):
-    """Set up to compute only what the portal returned. Regions with no match take a penalty, and are left out."""
+    """Set up to compute only what the portal returned. It is spared the regions that take a penalty."""
     panoptica = pytest.importorskip("panoptica")
     panoptica.disable_citation_reminder()
     metric = panoptica.Metric
@@ -141,9 +141,9 @@ def test_panoptica(race, protocol):
     def score(pair):
         maps, row = [load(path) for path in pair], {}
         for region in scored:
-            masks = (np.isin(labels, regions[region].values).astype(np.uint8) for labels in maps)
-            (result,) = evaluator.evaluate(*masks, result_all=False).values()
-            if result.tp:
+            predicted, true = (np.isin(labels, regions[region].values).astype(np.uint8) for labels in maps)
+            if (predicted & true).any():
+                (result,) = evaluator.evaluate(predicted, true, result_all=False).values()
                 row |= {f"{ours}_{region}": getattr(result, theirs) for ours, theirs in names.items()}
         return row
 
