@@ -1,12 +1,13 @@
 """A run's folder: the names of its files, and the lock that lets only one process write there."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gliobench.config.labels import find_scheme
 from gliobench.errors import InputError, bulleted
 from gliobench.io.files import remove_abandoned_files, write_atomically
+from gliobench.io.locks import locked
 from gliobench.results.record import DataFile, Membership, PatientsFile, Plan, PortalScores, Result
 from gliobench.scoring.table import Scores, by_case_csv, read_rows
 
@@ -87,16 +88,14 @@ class RunFolder:
     @contextmanager
     def claimed_for(self, plan: Plan) -> Iterator[None]:
         """Lock the folder for `plan`. It must be new or empty, or already hold the same plan."""
-        from filelock import FileLock, Timeout  # imported here, since reading a run needs no lock
-
         self.path.mkdir(parents=True, exist_ok=True)
         if not self.plan_file.exists():
             check_empty(self.path)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(f"Another process is using {self.path}. Wait for it, or give another --out.") from None
-        with lock:
+        with ExitStack() as lock:
+            try:
+                lock.enter_context(locked(self.path / ".lock", wait=False))
+            except TimeoutError:
+                raise InputError(f"Another process is using {self.path}. Wait for it, or give another --out.") from None
             if stored := self.stored_plan():
                 self._check_same(stored, plan)
             else:
