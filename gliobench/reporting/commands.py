@@ -1,4 +1,4 @@
-"""The command that reproduces a record. Records hold no paths, so the placeholders RUN and DATA stand for them."""
+"""The command that reproduces a record. Records hold no paths, so RUN, DATA and PATH-<digest> stand for them."""
 
 import shlex
 from dataclasses import replace
@@ -8,10 +8,11 @@ from gliobench.config.schema import Table, flatten, setting_text
 from gliobench.config.task import shipped_tasks
 from gliobench.models.registry import MODELS
 from gliobench.results.record import Plan
+from gliobench.results.redaction import without_paths
 
 
 def command(plan: Plan, all_folds: bool = False) -> str:
-    shipped = shipped_tasks().get(plan.task.name)
+    plan, shipped = without_paths(plan), shipped_tasks().get(plan.task.name)
     task = plan.task.name if shipped and shipped.model_dump() == plan.task.model_dump() else f"{plan.task.name}.toml"
     if plan.evaluates:
         words = ["evaluate", *["RUN"] * len(plan.evaluates), task]

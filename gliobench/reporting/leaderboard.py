@@ -1,64 +1,112 @@
 """A leaderboard: a folder of records, and the pages generated from them."""
 
 import json
+import logging
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from gliobench.analysis.cases import CaseTable
 from gliobench.analysis.published import FILE_NAME, read_published, shipped_scores
-from gliobench.errors import InputError
+from gliobench.errors import InputError, abridged, bulleted
 from gliobench.io.files import digest, write_atomically
+from gliobench.io.locks import locked
 from gliobench.reporting.leaderboard_pages import FIGURES, GENERATED, ProfileSummary, render_pages
+from gliobench.reporting.text_tables import markdown_text
 from gliobench.results.folder import RunFolder
 from gliobench.results.record import Record
+from gliobench.results.redaction import without_paths
 from gliobench.results.run import LOCAL_LEADERBOARD, Run
+
+log = logging.getLogger(__name__)
+
+
+class UnreadableRecordsError(InputError):
+    """The leaderboard is up to date, except for these records."""
 
 
 def update_leaderboard(board: Path, runs: Sequence[Run]) -> list[Path]:
-    """Add a record for each of `runs`, regenerate the pages, and return their paths."""
-    from filelock import FileLock  # imported here because it would be a third of this module's import time
+    """Add a record for each of `runs`, regenerate the pages, and return their paths.
 
+    A record that cannot be read is an error, but only once everything else is written.
+    """
     results = board / "results"
     added = [record_of(run) for run in runs]
     results.mkdir(parents=True, exist_ok=True)
-    with FileLock(results / ".lock"):  # so that runs that finish at the same time all get their row
-        records = {path: Record.read(path) for path in results.glob("[!.]*.json")}
+    with locked(results / ".lock"):  # so that runs that finish at the same time all get their row
+        stored, problems = _read_records(results)
+        records = {path: without_paths(record) for path, record in stored.items()}  # older records may hold paths
         # A run that is added twice overwrites its own record.
         known_paths = {_fingerprint(record): path for path, record in records.items()}
-        new = {}
         for record in added:
             fingerprint = _fingerprint(record)
-            new[known_paths.get(fingerprint, results / f"{record.name}-{fingerprint[:8]}.json")] = record
-        files = _render(board, [record for _, record in sorted((records | new).items())])
+            records[known_paths.get(fingerprint, results / f"{record.name}-{fingerprint[:8]}.json")] = record
+        unreadable = [path for path in problems if path not in records]
+        files = _with_missing_rows_named(_render(board, [records[path] for path in sorted(records)]), unreadable)
         generated = {path for path in [*board.glob("*.md"), *board.glob(f"{FIGURES}/*.svg")] if _is_generated(path)}
         if foreign_files := [path for path in files if path.exists() and path not in generated]:
             raise InputError(f"{foreign_files[0]} is not a generated page, and would be lost. Give another --dir.")
 
-        for path, record in new.items():
-            if records.get(path) != record:
+        for path, record in records.items():
+            if stored.get(path) != record:
                 record.write(path)
         for path, text in files.items():
             if path not in generated or path.read_bytes() != text.encode():
                 write_atomically(path, text)
         for stale in generated - files.keys():
             stale.unlink()
+    if unreadable:
+        raise UnreadableRecordsError(
+            f"The pages in {board} are written, without the records that cannot be read:"
+            f"{bulleted([problems[path] for path in unreadable])}Restore each, or remove it and add its run again."
+        )
     return [path for path in files if path.suffix == ".md"]
 
 
 def publish(folder: Path) -> Run:
-    """Give the finished run in `folder` its row in the leaderboard under `./runs`."""
+    """Give the finished run in `folder` its row in the leaderboard under `./runs`.
+
+    The run is complete without its row, so whatever is wrong with the leaderboard is only a warning here.
+    """
     run = Run.read(folder)
-    update_leaderboard(LOCAL_LEADERBOARD, [run])
+    try:
+        update_leaderboard(LOCAL_LEADERBOARD, [run])
+    except UnreadableRecordsError as error:
+        log.warning(str(error))
+    except Exception as error:  # a record that parses can still hold values that no page can be made of
+        retry = shlex.join(["gliobench", "leaderboard", str(folder), "--dir", str(LOCAL_LEADERBOARD)])
+        log.warning(
+            f"The run is saved, but {LOCAL_LEADERBOARD} could not be updated. {type(error).__name__}: {error}\n"
+            f"Once that is put right, add its row with: {retry}"
+        )
     return run
 
 
 def record_of(run: Run) -> Record:
     return Record(
-        **dict(run.result),
+        **dict(without_paths(run.result)),
         intervals=CaseTable.of(run.scores.cases, run.patients).intervals,
         per_case=None if run.result.task.private else run.scores.cases,
         official=RunFolder(run.folder).official(),
     )
+
+
+def _read_records(results: Path) -> tuple[dict[Path, Record], dict[Path, str]]:
+    """The records that can be read, and what is wrong with each of the others."""
+    records, problems = {}, {}
+    for path in sorted(results.glob("[!.]*.json")):
+        try:
+            records[path] = Record.read(path)
+        except (InputError, OSError) as error:
+            problems[path] = str(error) if str(path) in str(error) else f"{path}: {error}"
+    return records, problems
+
+
+def _with_missing_rows_named(files: dict[Path, str], unreadable: list[Path]) -> dict[Path, str]:
+    """A damaged record does not say which task it was of, so every page says that it may lack a row."""
+    names = markdown_text(abridged([path.name for path in unreadable]))
+    notice = f"\n**Rows may be missing.** These records in results/ cannot be read: {names}\n" if unreadable else ""
+    return {path: text + notice if path.suffix == ".md" else text for path, text in files.items()}
 
 
 def _fingerprint(record: Record) -> str:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from pydantic import Field
 from gliobench.io.files import PathLike, listed_paths, write_atomically
 from gliobench.results.folder import RUNS, RunFolder, check_empty
 from gliobench.results.record import Membership, Result, Stored
+from gliobench.results.redaction import without_paths
 from gliobench.scoring.table import Scores
 
 FOLDS_FILE = "folds.json"
@@ -44,6 +45,11 @@ class Run:
         penalised = sum((Counter(fold.scores.penalised) for fold in folds), Counter[str]())
         scores = Scores(folds[0].scores.protocol, dict(sorted(cases.items())), penalised, folds[0].scores.labels)
         return cls(folder, folds[0].result.replace(scores=scores.summary), scores, tuple(folds))
+
+    def without_paths(self) -> "Run":
+        """This run as a page or a report may show it."""
+        folds = tuple(fold.without_paths() for fold in self.folds)
+        return replace(self, result=without_paths(self.result), folds=folds)
 
     @property
     def runs(self) -> list["Run"]:

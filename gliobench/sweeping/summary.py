@@ -10,6 +10,7 @@ from gliobench.reporting import cells
 from gliobench.reporting.leaderboard import record_of
 from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder
+from gliobench.results.redaction import holds_path, map_texts, placeholder
 from gliobench.results.run import Run
 from gliobench.scoring.table import MEAN_DICE, column_title, decimals
 from gliobench.sweeping.job_queue import CombinationRuns
@@ -28,16 +29,22 @@ def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
         ]
         matches = [score for score in matches if score.task == row.combination.task.lower()] or matches
         matched += matches
+        options = map_texts(placeholder, row.combination.options)
         identity = {
-            "Model": row.combination.model,
-            "Options": " ".join(setting_text(*option) for option in row.combination.options.items()),
-            "Task": row.combination.task,
+            "Model": _without_folder(row.combination.model),
+            "Options": " ".join(setting_text(*option) for option in options.items()),
+            "Task": _without_folder(row.combination.task),
         }
         finished: list[LeaderboardRow | None] = [*_finished_rows(row.folders)]
         for pooled in finished or [None]:
             figures = _measured_cells(pooled) if pooled else {"Status": "not run"}
             lines += [identity | figures | _published_cells(score, pooled) for score in matches] or [identity | figures]
     return TextTable.of(lines + [_published_cells(score, None) for score in published if score not in matched])
+
+
+def _without_folder(name: str) -> str:
+    """A model or a task may be named by its file."""
+    return Path(name).name if holds_path(name) else name
 
 
 def _finished_rows(folders: list[Path]) -> list[LeaderboardRow]:
