@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gliobench.api.import_scores import import_scores
     from gliobench.api.leaderboard import leaderboard
     from gliobench.api.listing import listing
+    from gliobench.api.package import package
     from gliobench.api.predict import predict
     from gliobench.api.prepare import prepare
     from gliobench.api.profile import profile
@@ -42,6 +43,7 @@ __all__ = [
     "evaluate",
     "import_scores",
     "leaderboard",
+    "package",
     "predict",
     "prepare",
     "profile",

@@ -30,7 +30,7 @@ def evaluate(
     """Score trained weights on those cases of `task` whose patients they never saw. The runs are not modified.
 
     Args:
-        runs: A run folder, several as an ensemble, or a file of weights trained elsewhere.
+        runs: A run folder, several as an ensemble, a package, or a file of weights trained elsewhere.
         settings: Changes to `infer.*` and `post.*`. With a file of weights, any key of the recipe may change.
         model, recipe: The model and the recipe that a file of weights belongs to.
     """

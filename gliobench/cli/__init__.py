@@ -14,6 +14,7 @@ from gliobench.cli.evaluate import evaluate
 from gliobench.cli.import_scores import import_scores
 from gliobench.cli.leaderboard import leaderboard
 from gliobench.cli.listing import listing
+from gliobench.cli.package import package
 from gliobench.cli.predict import predict
 from gliobench.cli.prepare import prepare
 from gliobench.cli.profile import profile
@@ -44,6 +45,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "prepare": prepare,
     "predict": predict,
     "evaluate": evaluate,
+    "package": package,
     "score": score,
     "submit": submit,
     "check": check,

@@ -20,7 +20,7 @@ def evaluate(
     cache: options.Cache = None,
     jobs: options.Jobs = None,
 ) -> None:
-    """Score trained weights on the patients of a task that they never saw. `infer.*` and `post.*` may be changed.
+    """Score runs, a package or weights on the patients that they never saw. `infer.*` and `post.*` may be changed.
 
     Args:
         out: The evaluation's folder. Default: a folder named after the evaluation, under `./runs`.

@@ -1,4 +1,7 @@
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 import gliobench
 from gliobench.cli import options
@@ -11,6 +14,16 @@ def predict(
     *,
     out: Path,
     data: options.Data = None,
+    t1: Annotated[Path | None, Parameter(name="--t1")] = None,
+    t1ce: Annotated[Path | None, Parameter(name="--t1ce")] = None,
+    t2: Annotated[Path | None, Parameter(name="--t2")] = None,
+    flair: Path | None = None,
+    name: str | None = None,
+    without: list[str] | None = None,
+    probabilities: bool = False,
+    pictures: bool = False,
+    maps_only: bool = False,
+    out_labels: str | None = None,
     settings: options.Settings = None,
     model: options.ModelOfWeights = None,
     recipe: options.RecipeOfWeights = None,
@@ -18,22 +31,47 @@ def predict(
     cache: options.Cache = None,
     device: options.Device = "auto",
 ) -> None:
-    """Segment a folder of scans with trained weights.
+    """Segment a folder of scans, or one patient, with runs, a package or other trained weights.
 
     Args:
-        out: The folder for the label maps, which are named after their cases.
+        out: The folder for the label maps, which are named after their cases, and for `volumes.csv`.
+        t1: One patient's T1 scan, in place of --data. The patient also gets a picture.
+        t1ce: That patient's T1 scan with contrast.
+        t2: That patient's T2 scan.
+        flair: That patient's FLAIR scan.
+        name: That patient's name. Default: what the files' names have in common.
+        without: The modalities that are absent, as in `t1,t2`. The networks see 0 in their place.
+        probabilities: Also write each region's probability map.
+        pictures: Also write a picture of every case in --data.
+        maps_only: Write nothing but the label maps.
+        out_labels: The label scheme to write, such as `brats2023`. Default: that of the first run.
         labels: For a file of weights: the label scheme of the task that they were trained on. Default: `brats`.
     """
-    changes = options.parse_settings(settings)
     written = gliobench.predict(
         runs,
         out=out,
         data=data,
-        settings=changes,
+        t1=t1,
+        t1ce=t1ce,
+        t2=t2,
+        flair=flair,
+        name=name,
+        without=without or (),
+        probabilities=probabilities,
+        pictures=pictures,
+        maps_only=maps_only,
+        out_labels=out_labels,
+        settings=options.parse_settings(settings),
         model=model,
         recipe=recipe,
         labels=labels,
         cache=cache,
         device=device,
     )
-    print(f"Wrote {counted(len(written), 'label map')} to {out}.")
+    if maps_only:
+        print(f"Wrote {counted(len(written), 'label map')} to {out}.")
+    elif any((t1, t1ce, t2, flair)):
+        ((case, path),) = written.items()
+        print(f"Wrote {path}, with {case}.png and volumes.csv beside it.")
+    else:
+        print(f"Wrote {counted(len(written), 'label map')} to {out}, with their volumes in volumes.csv.")

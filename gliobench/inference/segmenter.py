@@ -1,6 +1,6 @@
 """Segmenting a prepared case with one network or an ensemble."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from pathlib import Path
@@ -90,41 +90,68 @@ def write_predictions(
     """
     world_size = distributed.world_size()
     rounds = [targets[start : start + world_size] for start in range(0, len(targets), world_size)]
-    first = next(iter(members))
+    shards = [[case for case, _ in distributed.shard(cases)] for cases in rounds]
 
-    def read(cases: Sequence[tuple[CachedCase, Path]]) -> list[Scans]:
-        shard = [Scans(case) for case, _ in distributed.shard(cases)]
-        for scans in shard:
-            first.raw(scans)  # reads the voxels now, and keeps them in `scans`
-        return shard
-
-    def write(done: tuple[Sequence[tuple[CachedCase, Path]], list[_Prediction]]) -> None:
+    def write(done: tuple[Sequence[tuple[CachedCase, Path]], list[Prediction]]) -> None:
         cases, predictions = done
         paths = [path for _, path in cases]
         encoded = [prediction.encoded(scheme) for prediction in predictions]
         contents = [content for shard in distributed.all_gather(encoded) for content in shard]
         distributed.on_rank_zero(lambda: list(map(write_atomically, paths, contents)))
 
-    prefetched = track(
-        zip(with_memory_reused(rounds), map_ahead(read, rounds, jobs=1), strict=True), "Predicting", len(rounds)
-    )
-    predicted = ((cases, [_predict(members, scans) for scans in shard]) for cases, shard in prefetched)
-    for _ in map_ahead(write, predicted, jobs=1):
+    for _ in map_ahead(write, zip(rounds, _predict_rounds(members, shards), strict=True), jobs=1):
         pass
 
 
-class _Prediction(NamedTuple):
+def predictions(
+    members: Iterable[Predictor], cases: Sequence[CachedCase], with_probabilities: bool = False
+) -> Iterator["Prediction"]:
+    """The prediction for each case in turn. A thread reads the next case meanwhile."""
+    return (prediction for (prediction,) in _predict_rounds(members, [[case] for case in cases], with_probabilities))
+
+
+def _predict_rounds(
+    members: Iterable[Predictor], rounds: list[list[CachedCase]], with_probabilities: bool = False
+) -> Iterator[list["Prediction"]]:
+    first = next(iter(members))
+
+    def read(cases: list[CachedCase]) -> list[Scans]:
+        sources = [Scans(case) for case in cases]
+        for scans in sources:
+            first.raw(scans)  # reads the voxels now, and keeps them in `scans`
+        return sources
+
+    prefetched = zip(with_memory_reused(rounds), map_ahead(read, rounds, jobs=1), strict=True)
+    for _, sources in track(prefetched, "Predicting", len(rounds)):
+        yield [_predict(members, scans, with_probabilities) for scans in sources]
+
+
+class Prediction(NamedTuple):
     case: CachedCase
     brain_tissues: Array
     """The tissues in the brain's box, before post-processing."""
     post: Post
+    brain_probabilities: dict[str, Array]
+    """Each region's probabilities in the brain's box, if they were asked for."""
 
     def tissues(self) -> Array:
-        tissues = np.zeros(self.case.summary.shape, np.uint8)
-        in_brain = self.case.brain_mask() if self.post.brain_only else True
-        tissues[self.case.summary.brain.slices] = self.brain_tissues * in_brain
+        """On the working grid."""
+        tissues = self._in_volume(self.brain_tissues)
         postprocess(tissues, self.post)
         return tissues
+
+    def probabilities(self, region: str) -> Array:
+        """On the scan's own grid. Of the post-processing, only `post.brain_only` applies."""
+        geometry = self.case.summary.geometry
+        own_shape = [geometry.shape[::-1][axis] for axis in geometry.brats_order]
+        working = torch.from_numpy(self._in_volume(self.brain_probabilities[region]))
+        resampled = F.interpolate(working[None, None], own_shape, mode="trilinear")[0, 0].clamp_(0, 1)
+        return geometry.from_brats_axes(resampled.numpy())
+
+    def _in_volume(self, in_box: Array) -> Array:
+        volume = np.zeros(self.case.summary.shape, in_box.dtype)
+        volume[self.case.summary.brain.slices] = in_box * self.case.brain_mask() if self.post.brain_only else in_box
+        return volume
 
     def encoded(self, scheme: LabelScheme) -> bytes:
         geometry = self.case.summary.geometry
@@ -132,7 +159,7 @@ class _Prediction(NamedTuple):
 
 
 @torch.no_grad()
-def _predict(members: Iterable[Predictor], scans: Scans) -> _Prediction:
+def _predict(members: Iterable[Predictor], scans: Scans, with_probabilities: bool = False) -> Prediction:
     sums: dict[Head, Tensor] = {}
     recipes = []
     for member in members:
@@ -144,4 +171,7 @@ def _predict(members: Iterable[Predictor], scans: Scans) -> _Prediction:
         sums = {regions: reduce(torch.add, (head.as_regions(total) for head, total in sums.items()))}
     ((head, total),) = sums.items()
     brain_tissues = head.decide(total.div_(len(recipes)), recipes[0].infer.threshold)[0].cpu().numpy()
-    return _Prediction(scans.case, brain_tissues, recipes[0].post)
+    by_region = {}
+    if with_probabilities:
+        by_region = dict(zip(head.anatomy.regions, head.as_regions(total)[0].cpu().numpy(), strict=True))
+    return Prediction(scans.case, brain_tissues, recipes[0].post, by_region)

@@ -1,22 +1,27 @@
-"""Trained networks, from run folders or from weights trained elsewhere, alone or together."""
+"""Trained networks, from run folders, packages or weights trained elsewhere, alone or together."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gliobench.config.labels import SCHEMES, LabelScheme, find_scheme
+from gliobench.config.labels import MODALITIES, SCHEMES, LabelScheme, find_scheme
 from gliobench.config.recipe import AFTER_TRAINING, Recipe
 from gliobench.config.schema import flatten, nest
+from gliobench.data.cache import CachedCase
+from gliobench.data.cohort_checks import skull_problems
+from gliobench.data.problems import refuse_cases
 from gliobench.errors import InputError
 from gliobench.inference.segmenter import Predictor
 from gliobench.io.files import PathLike, digest, file_digest
 from gliobench.models.building import build, check_contract
-from gliobench.models.registry import Method, differences, find_model, stored_model
+from gliobench.models.packaged import PackagedCode, PackagedFactory
+from gliobench.models.registry import Method, Model, differences, find_model, stored_model
 from gliobench.models.weights import load_weights
 from gliobench.results.folder import RunFolder
+from gliobench.results.package import PackageFolder, SeenCase, recognisable
 from gliobench.results.record import Result
 from gliobench.results.run import run_folders
 from gliobench.runtime.device import Hardware, fastest_precision
@@ -34,6 +39,8 @@ class Member:
     """That of the task that it was trained on."""
     result: Result | None
     """None for weights trained elsewhere."""
+    seen: list[SeenCase] | None = None
+    """What a package has in place of a run's list of patients."""
 
     def hardware(self, device: torch.device) -> Hardware:
         # A network trained in 16 bits predicts in whichever 16-bit type this device supports, or else in float32.
@@ -43,8 +50,22 @@ class Member:
 
     def seen_cases(self) -> dict[str, list[str]]:
         """The cases that it trained or validated on, each with the keys that its patient is recognised by."""
+        if self.seen is not None:
+            return recognisable(self.seen)
         cases = RunFolder(self.weights.parent).memberships() if self.result else {}
         return {case: membership.marks for case, membership in cases.items() if membership.part != "test"}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Member":
+        method = self.method
+        recipe = Recipe.parse(nest(flatten(method.recipe.model_dump()) | flatten(settings)), "recipe")
+        changes = method.recipe_changes | differences(method.recipe, recipe)
+        return replace(self, method=replace(method, recipe=recipe, recipe_changes=changes))
+
+    def without(self, absent: Collection[str]) -> "Member":
+        shown = self.method.recipe.infer.modalities
+        if not (remaining := [modality for modality in shown if modality not in absent]):
+            raise InputError(f"Without {' and '.join(shown)}, the network has no scan left to look at.")
+        return self if len(remaining) == len(shown) else self.with_settings({"infer.modalities": remaining})
 
     def load(self, device: torch.device) -> Predictor:
         network, hardware = build(self.method.model, self.method.recipe, self.scheme.anatomy), self.hardware(device)
@@ -63,20 +84,24 @@ class Ensemble:
         model: str | None = None,
         recipe: PathLike | None = None,
         scheme: LabelScheme | None = None,
+        absent: Collection[str] = (),
     ) -> None:
-        """`sources` are run folders, or files of weights for `model` under `recipe`, on a task with `scheme`."""
+        """`sources` are run folders, packages, or files of weights for `model` under `recipe`, on a task with
+        `scheme`. No member is shown the modalities in `absent`.
+        """
         paths = run_folders(sources)
         if not paths:
             raise InputError("Name at least one run folder.")
         if (model or recipe) and not any(path.is_file() for path in paths):
             raise InputError("--model and --recipe describe a file of weights. A run folder already records both.")
         self.device = device
-        self.members = [
-            _from_file(path, model, recipe, settings, scheme or SCHEMES["brats"])
-            if path.is_file()
-            else _from_run(path, settings or {})
-            for path in paths
-        ]
+        members = []
+        for path in paths:
+            if path.is_file():
+                members.append(_from_file(path, model, recipe, settings, scheme or SCHEMES["brats"]))
+            else:
+                members += _from_folder(path, settings or {})
+        self.members = [member.without(absent) for member in members]
         if others := [member for member in self.members if member.scheme.anatomy != self.scheme.anatomy]:
             raise InputError(
                 "The members of an ensemble must segment the same tissues, but one was trained on the labels "
@@ -95,14 +120,25 @@ class Ensemble:
                 self._resident[index] = predictor
             yield predictor
 
+    def check_skulls(self, cases: Sequence[CachedCase]) -> None:
+        """A network that never saw a skull takes much of one for tumour."""
+        if any(result.task.skull_stripped for result in self.results):
+            refuse_cases(skull_problems(cases, "use a run whose task has `skull_stripped = false`"))
+
     @property
     def scheme(self) -> LabelScheme:
         """The first member's, in which predictions are written unless a task or portal needs another."""
         return self.members[0].scheme
 
     @property
+    def modalities(self) -> list[str]:
+        """Those that any member is shown."""
+        shown = {modality for member in self.members for modality in member.method.recipe.infer.modalities}
+        return [modality for modality in MODALITIES if modality in shown]
+
+    @property
     def results(self) -> list[Result]:
-        """The results of the members that come from run folders."""
+        """The results of the members that come from run folders or packages."""
         return [member.result for member in self.members if member.result]
 
     @property
@@ -116,16 +152,21 @@ class Ensemble:
         )
 
 
-def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
-    folder = RunFolder(path)
-    result = folder.result()
-    if result.evaluates:
-        raise InputError(f"{path} is an evaluation, and holds no weights. Give the run that it was made from.")
+def _from_folder(path: Path, settings: Mapping[str, Any]) -> list[Member]:
+    members = _from_package(PackageFolder(path)) if RunFolder(path).is_package else [_from_run(path)]
     if retraining := [key for key in flatten(settings) if not key.startswith(AFTER_TRAINING)]:
         raise InputError(
             f"{retraining[0]} cannot change once a network is trained; only keys under infer. and post. can.\n"
             "Use `gliobench run` to change any other key."
         )
+    return [member.with_settings(settings) for member in members]
+
+
+def _from_run(path: Path) -> Member:
+    folder = RunFolder(path)
+    result = folder.result()
+    if result.evaluates:
+        raise InputError(f"{path} is an evaluation, and holds no weights. Give the run that it was made from.")
     if not folder.weights.exists() or file_digest(folder.weights) != result.weights_digest:
         raise InputError(f"{folder.weights} is not the file that this run wrote. Restore it, or train again.")
     model = stored_model(result.model, result.recipe.model)
@@ -134,10 +175,26 @@ def _from_run(path: Path, settings: Mapping[str, Any]) -> Member:
             f"{model.factory.file} has changed since {path} was trained.\n"
             f"Restore it, or give {folder.weights} in place of the run, with --model and --recipe."
         )
-    recipe = Recipe.parse(nest(flatten(result.recipe.model_dump()) | flatten(settings)), "recipe")
-    changes = result.recipe_changes | differences(result.recipe, recipe)
-    method = Method(model, recipe, result.recipe_name, result.recipe_version, changes, result.recipe)
-    return Member(method, folder.weights, result.weights_digest, find_scheme(result.labels), result)
+    return _trained(model, folder.weights, result)
+
+
+def _from_package(folder: PackageFolder) -> list[Member]:
+    package, members = folder.read(), []
+    code = PackagedCode(folder.code.absolute(), {text: folder.file(name) for text, name in package.files.items()})
+    for index, run in enumerate(package.runs):
+        module, _, attribute = run.factory.partition(":")
+        if code.holds(module):
+            model = Model(run.result.model, PackagedFactory(module, attribute, code=code))
+        else:
+            model = stored_model(run.result.model, run.result.recipe.model)
+        members.append(_trained(model, folder.weights(index), run.result, run.seen))
+    return members
+
+
+def _trained(model: Model, weights: Path, result: Result, seen: list[SeenCase] | None = None) -> Member:
+    recipe = result.recipe
+    method = Method(model, recipe, result.recipe_name, result.recipe_version, result.recipe_changes, recipe)
+    return Member(method, weights, result.weights_digest, find_scheme(result.labels), result, seen)
 
 
 def _from_file(

@@ -52,11 +52,16 @@ def overlays(
     }
 
 
-def _png(grey: Array, tissues: Array) -> bytes:
+def painted(grey: Array, tissues: Array, opacity: float = _OPACITY) -> Image.Image:
+    """A slice of values from 0 to 255, with each tissue's colour over it."""
     pixels = np.repeat(grey[..., None], 3, axis=-1)
     for tissue, colour in TISSUE_COLOURS.items():
-        pixels[tissues == tissue] += _OPACITY * (ImageColor.getrgb(colour) - pixels[tissues == tissue])
-    image, content = Image.fromarray(pixels.round().astype(np.uint8)), io.BytesIO()
+        pixels[tissues == tissue] += opacity * (ImageColor.getrgb(colour) - pixels[tissues == tissue])
+    return Image.fromarray(pixels.round().astype(np.uint8))
+
+
+def _png(grey: Array, tissues: Array) -> bytes:
+    image, content = painted(grey, tissues), io.BytesIO()
     zoom = max(1, _PIXELS // max(image.size))
     image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST).save(content, "png")
     return content.getvalue()

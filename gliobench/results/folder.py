@@ -38,16 +38,25 @@ class RunFolder:
         self.checksums_file = path / "checksums.sha256"
         self.tensorboard = path / "tensorboard"
         self.result_file = path / "result.json"  # written last: with it, the run is finished
+        self.package_file = path / "gliobench-package.json"  # only in a package, which has none of the above
 
     @property
     def is_run(self) -> bool:
-        return self.result_file.exists() or self.plan_file.exists()
+        """A package counts, since it stands in for runs wherever their weights are all that is needed."""
+        return self.result_file.exists() or self.plan_file.exists() or self.is_package
+
+    @property
+    def is_package(self) -> bool:
+        """Also one that has lost its description."""
+        return self.package_file.exists() or (self.path / "weights" / "0.safetensors").exists()
 
     def result(self) -> Result:
         if self.result_file.exists():
             return Result.read(self.result_file)
         if self.plan_file.exists():
             raise InputError(f"The run in {self.path} has not finished. Run the same command again to resume it.")
+        if self.is_package:
+            raise InputError(f"{self.path} is a package, and holds no scores. `gliobench evaluate` makes some.")
         raise InputError(f"{self.path} is not a run folder: it has no result.json. Runs are under ./runs.")
 
     def scores(self) -> Scores:

@@ -1,9 +1,9 @@
 """Taking paths out of whatever leaves a run folder. A path can name a user, a hospital or a patient."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from gliobench.config.texts import map_texts
 from gliobench.io.files import digest
 from gliobench.results.record import Plan
 
@@ -24,15 +24,6 @@ def placeholder(text: str) -> str:
         return text
     ending = _ENDING.search(text)
     return f"PATH-{digest(text)[:6]}{ending[0] if ending else ''}"
-
-
-def map_texts(change: Callable[[str], str], value: Any) -> Any:
-    """`value`, with `change` applied to every text in it, however deep."""
-    if isinstance(value, Mapping):
-        return {change(key): map_texts(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [map_texts(change, item) for item in value]
-    return change(value) if isinstance(value, str) else value
 
 
 def without_paths(plan: P) -> P:

@@ -6,11 +6,12 @@ from gliobench.analysis.cases import by_region
 from gliobench.analysis.pooling import LeaderboardRow, leaderboard_rows, without_pooled_folds
 from gliobench.analysis.published import PublishedScore, gap, shipped_scores
 from gliobench.config.schema import setting_text
+from gliobench.config.texts import map_texts
 from gliobench.reporting import cells
 from gliobench.reporting.leaderboard import record_of
 from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder
-from gliobench.results.redaction import holds_path, map_texts, placeholder
+from gliobench.results.redaction import holds_path, placeholder
 from gliobench.results.run import Run
 from gliobench.scoring.table import MEAN_DICE, column_title, decimals
 from gliobench.sweeping.job_queue import CombinationRuns
