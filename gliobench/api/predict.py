@@ -10,13 +10,14 @@ from gliobench.config.labels import MODALITIES, find_modalities, find_scheme
 from gliobench.data.cache import cache_folder, prepare_cases
 from gliobench.data.cohort import data_folder
 from gliobench.data.discovery import Case, complete_cases
+from gliobench.data.file_names import PROBABILITIES
 from gliobench.data.one_patient import case_of_files
 from gliobench.data.selection import everything_in
 from gliobench.errors import InputError
 from gliobench.inference.segmenter import predictions
 from gliobench.io.files import PathLike, listed_paths
 from gliobench.pipeline.ensemble import Ensemble
-from gliobench.pipeline.prediction_folder import PROBABILITIES, PredictionFolder
+from gliobench.pipeline.prediction_folder import PredictionFolder
 from gliobench.results.volumes import VOLUMES_FILE
 from gliobench.runtime.device import pick_device
 from gliobench.runtime.process_state import process_state_restored
@@ -39,6 +40,7 @@ def predict(
     probabilities: bool = False,
     pictures: bool = False,
     maps_only: bool = False,
+    with_skull: bool = False,
     out_labels: str | None = None,
     settings: Mapping[str, Any] | None = None,
     model: str | None = None,
@@ -58,6 +60,7 @@ def predict(
         without: The modalities that are absent. The networks see 0 in their place.
         probabilities: Also write each region's probability map.
         pictures: Also write `<case>.png` for every case in `data`.
+        with_skull: The network was trained on scans with their skull, though no run folder says so.
         maps_only: Write nothing but the label maps.
         out_labels: The label scheme to write. Default: that of the first run.
         labels: The label scheme of the task that a file of weights was trained on. Default: `brats`.
@@ -90,7 +93,8 @@ def predict(
         )
         folder.check(cases)
         prepared = prepare_cases(cases, cache_folder(cache))
-        ensemble.check_skulls(prepared)
+        if not with_skull:
+            ensemble.check_skulls(prepared)
         if scans and name is None:
             folder.check_same_patient(cases[0])
         folder.check_older_maps(prepared, ensemble)

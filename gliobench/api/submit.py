@@ -92,6 +92,7 @@ def _predict(
     chosen_device = pick_device(device)
     with process_state_restored(chosen_device):
         ensemble = Ensemble(runs, chosen_device)
+        ensemble.check_skulls(cases)
         warn_of_other_tissues(ensemble.scheme, portal)
         folder = cache / "submissions" / f"{portal.edition}-{ensemble.digest[:16]}"
         remove_abandoned_files(folder, ABANDONED_SECONDS)

@@ -23,6 +23,7 @@ def predict(
     probabilities: bool = False,
     pictures: bool = False,
     maps_only: bool = False,
+    with_skull: bool = False,
     out_labels: str | None = None,
     settings: options.Settings = None,
     model: options.ModelOfWeights = None,
@@ -43,6 +44,7 @@ def predict(
         without: The modalities that are absent, as in `t1,t2`. The networks see 0 in their place.
         probabilities: Also write each region's probability map.
         pictures: Also write a picture of every case in --data.
+        with_skull: The network was trained on scans with their skull, though no run folder says so.
         maps_only: Write nothing but the label maps.
         out_labels: The label scheme to write, such as `brats2023`. Default: that of the first run.
         labels: For a file of weights: the label scheme of the task that they were trained on. Default: `brats`.
@@ -60,6 +62,7 @@ def predict(
         probabilities=probabilities,
         pictures=pictures,
         maps_only=maps_only,
+        with_skull=with_skull,
         out_labels=out_labels,
         settings=options.parse_settings(settings),
         model=model,

@@ -9,6 +9,8 @@ from gliobench.config.labels import MODALITY_NAMES
 SEG = "seg"
 MAP = "map"
 """The kind of a NIfTI file whose name has no known ending, which is usual for predictions."""
+PROBABILITIES = "probabilities"
+"""The folder that `predict` writes probability maps to. They are neither scans nor label maps."""
 
 NIFTI = re.compile(r"(?P<stem>.+)\.nii(\.gz)?", re.IGNORECASE)
 
@@ -46,7 +48,7 @@ class Named(NamedTuple):
 def read_name(path: PurePath) -> Named | None:
     """None for a file that is not NIfTI, or that a public cohort has beside the ones that gliobench uses."""
     nifti = NIFTI.fullmatch(path.name)
-    if nifti is None:
+    if nifti is None or path.parent.name == PROBABILITIES:
         return None
     for pattern, kind in _PATTERNS:
         if match := pattern.fullmatch(nifti["stem"]):

@@ -103,10 +103,10 @@ def _only_reading(maps: Maps, names: Iterable[str], side: Side, edition: LabelSc
     fitting = [SCHEMES[name] for name in names if not SCHEMES[name].lacks(values)]
     if fitting and all(scheme.reads_like(fitting[0], values) for scheme in fitting):
         return fitting[0]
-    if edition and edition in fitting:
-        return edition
-    held = ", ".join(map(str, sorted(values)))
-    _refuse(maps, f"The {side.maps} hold the labels {held}, which could mean different things.", side)
+    if edition is None or edition not in fitting:
+        held = ", ".join(map(str, sorted(values)))
+        _refuse(maps, f"The {side.maps} hold the labels {held}, which could mean different things.", side)
+    return edition
 
 
 def _check_not_binary(maps: Maps, scheme: LabelScheme, side: Side, least_cases: int) -> None:

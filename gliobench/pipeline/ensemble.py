@@ -55,6 +55,12 @@ class Member:
         cases = RunFolder(self.weights.parent).memberships() if self.result else {}
         return {case: membership.marks for case, membership in cases.items() if membership.part != "test"}
 
+    def all_cases(self) -> dict[str, list[str]]:
+        """The same with its test cases, if its run folder is at hand."""
+        if self.seen is not None or self.result is None:
+            return self.seen_cases()
+        return {case: membership.marks for case, membership in RunFolder(self.weights.parent).memberships().items()}
+
     def with_settings(self, settings: Mapping[str, Any]) -> "Member":
         method = self.method
         recipe = Recipe.parse(nest(flatten(method.recipe.model_dump()) | flatten(settings)), "recipe")
@@ -121,9 +127,11 @@ class Ensemble:
             yield predictor
 
     def check_skulls(self, cases: Sequence[CachedCase]) -> None:
-        """A network that never saw a skull takes much of one for tumour."""
-        if any(result.task.skull_stripped for result in self.results):
-            refuse_cases(skull_problems(cases, "use a run whose task has `skull_stripped = false`"))
+        """A network that never saw a skull takes much of one for tumour. So may weights from elsewhere."""
+        if any(member.result is None or member.result.task.skull_stripped for member in self.members):
+            refuse_cases(
+                skull_problems(cases, "use a network that was trained with skulls (`predict --with-skull` says so)")
+            )
 
     @property
     def scheme(self) -> LabelScheme:

@@ -83,6 +83,8 @@ def plan_training_runs(experiment: Experiment, cohort: Cohort, fold: Fold, optio
 
 def plan_evaluation_run(ensemble: Ensemble, task: Task, cohort: Cohort, options: RunOptions) -> PlannedRun:
     split = evaluation_split(ensemble, cohort)
+    if ensemble.results:  # for weights from elsewhere, the task has said whether skulls are expected
+        ensemble.check_skulls([cohort.cases[case] for case in split.parts])
     plan = plan_evaluation(ensemble, task, cohort, split)
     folder = _run_folder(plan, options.out, among_folds=False)
     finished = folder.stored_plan() if folder.result_file.exists() else None

@@ -16,6 +16,7 @@ from gliobench.models.registry import Method
 from gliobench.pipeline.comparability import UNKNOWN_OVERLAP, evaluation_caveats, training_caveats
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
+from gliobench.pipeline.overlap import patients_met
 from gliobench.results.record import PartSizes, Plan
 
 Fold = int | Literal["all"] | None
@@ -66,10 +67,7 @@ def plan_training(experiment: Experiment, cohort: Cohort, split: Split, resolved
 
 def evaluation_split(ensemble: Ensemble, cohort: Cohort) -> Split:
     """Test every case whose patient no member of the ensemble trained or validated on, under any name."""
-    seen_keys = {key for member in ensemble.members for keys in member.seen_cases().values() for key in keys}
-    seen_patients = {
-        cohort.patients[case] for case, keys in cohort.patient_identifiers.items() if seen_keys.intersection(keys)
-    }
+    seen_patients = {patient for member in ensemble.members for patient in patients_met(member, cohort)}
     unseen = [case for case, patient in cohort.patients.items() if patient not in seen_patients]
     if not unseen:
         raise InputError(

@@ -13,6 +13,7 @@ from PIL.PngImagePlugin import PngInfo
 from gliobench.config.labels import KNOWN_REGIONS, Anatomy, LabelScheme
 from gliobench.data.cache import CachedCase
 from gliobench.data.discovery import Case
+from gliobench.data.file_names import PROBABILITIES
 from gliobench.data.label_maps import encode_label_map, signature_of
 from gliobench.data.resampling import to_own_grid
 from gliobench.errors import InputError, bulleted
@@ -23,9 +24,6 @@ from gliobench.pipeline.ensemble import Ensemble
 from gliobench.reporting.picture import picture
 from gliobench.results.folder import RunFolder, prediction_path
 from gliobench.results.volumes import VOLUMES_FILE, read_volumes_table, record_volumes, volumes_ml
-
-PROBABILITIES = ".probabilities"
-"""Hidden, because `score` and `submit` take every other NIfTI file below a folder for a label map."""
 
 _SCANS_KEY = "gliobench scans"  # in a picture: digests of the files that it shows
 

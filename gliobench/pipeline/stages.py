@@ -172,7 +172,10 @@ def score_predictions(plan: Plan, paths: dict[str, Path], cohort: Cohort, jobs: 
     protocol = find_protocol(plan.protocol)
     pairs = {case: (path, label) for case, path in paths.items() if (label := cohort.cases[case].case.label)}
     schemes = (find_scheme(plan.labels), cohort.scheme)
-    return scores_of(score_pairs(pairs, schemes, Rules(protocol, protocol.regions(schemes[0])), jobs), protocol)
+    scored = score_pairs(pairs, schemes, Rules(protocol, protocol.regions(schemes[0])), jobs)
+    for case in paths:  # the reference maps were read again just now, and the plan has the digest of the earlier ones
+        cohort.cases[case].check_unchanged()
+    return scores_of(scored, protocol)
 
 
 @distributed.rank_zero_only

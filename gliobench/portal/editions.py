@@ -19,7 +19,7 @@ MNI152 = Geometry.at((182, 218, 182), np.array([[-1.0, 0, 0, 90], [0, 1, 0, -126
 
 
 @dataclass(frozen=True)
-class Rules:
+class UploadRules:
     """What one year's portal does with a faulty upload."""
 
     rejects_shape: Literal["never", "with another header", "always"] = "never"
@@ -31,21 +31,21 @@ class Rules:
     unknown_label: str = "counts as background"
 
 
-_UNTIL_2021 = Rules()
-_2023 = Rules(rejects_shape="with another header")
-_2024 = Rules(rejects_shape="always", needs_exact_header=False)
-_2025 = Rules(
+_UNTIL_2021 = UploadRules()
+_2023 = UploadRules(rejects_shape="with another header")
+_2024 = UploadRules(rejects_shape="always", needs_exact_header=False)
+_2025 = UploadRules(
     needs_exact_header=False,
     missing_case="scores a missing case with Dice 0 and the HD95 penalty",
     wrong_grid="drops the case from the mean",
 )
-_2026 = Rules(missing_case=_2025.missing_case, wrong_grid=_2025.wrong_grid, unknown_label=_2025.wrong_grid)
+_2026 = UploadRules(missing_case=_2025.missing_case, wrong_grid=_2025.wrong_grid, unknown_label=_2025.wrong_grid)
 
 
 @dataclass(frozen=True)
 class Portal:
     edition: str
-    rules: Rules
+    rules: UploadRules
     where: str
     status: str
     grid: Geometry = SRI24

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from gliobench.config.editions import CaseIds
 from gliobench.config.official_cases import official_case
-from gliobench.data.discovery import SEG, Case, CaseFiles, complete_cases, find_scanned
+from gliobench.data.discovery import Case, CaseFiles, complete_cases, find_scanned
+from gliobench.data.file_names import SEG
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.nifti import Geometry
 from gliobench.portal.editions import Portal

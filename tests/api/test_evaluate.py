@@ -1,6 +1,7 @@
 import gc
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -9,7 +10,7 @@ import gliobench
 from gliobench import InputError
 from gliobench.config.official_cases import patient_of, training_folds
 from gliobench.pipeline import ensemble
-from tests.support import BRIEF, link_case
+from tests.support import BRIEF, link_case, rewrite
 
 ARCHITECTURE = {"model.levels": 2, "data.patch": 16}
 
@@ -105,3 +106,48 @@ def test_a_pickled_object_is_not_loaded():
     torch.save(torch.nn.Linear(1, 1), "whole.pt")
     with pytest.raises(InputError, match="could run code"):
         gliobench.evaluate("whole.pt", "toy", model="scenet", recipe="toy")
+
+
+def hospital(phantoms, folder, first, manifest=False):
+    for number in range(5):
+        link_case(phantoms / f"Toy_{first + number:03d}", Path(folder), f"case{number}")
+    if manifest:
+        Path(folder, "manifest.csv").write_text("case,patient\n" + "".join(f"case{n},case{n}\n" for n in range(5)))
+    return folder
+
+
+@pytest.mark.parametrize("manifest", [False, True])
+def test_two_hospitals_that_name_their_cases_alike_share_no_patient(phantoms, manifest):
+    trained = brief(hospital(phantoms, "here", 0, manifest))
+    evaluated = gliobench.evaluate(trained.folder, "custom", data=hospital(phantoms, "there", 10, manifest))
+    assert len(evaluated.scores.cases) == 5
+
+
+def test_the_same_cohort_is_recognised_after_new_preprocessing(cohort):
+    trained = brief(cohort)
+    for path in cohort.glob("*/*.nii.gz"):
+        rewrite(path, lambda voxels, path=path: voxels if "seg" in path.name else voxels * 2)
+    assert gliobench.evaluate(trained.folder, "custom", data=cohort).scores.cases.keys() == trained.scores.cases.keys()
+
+
+def test_a_later_visit_in_another_folder_is_not_scored(phantoms):
+    for number in range(5):
+        link_case(phantoms / f"Toy_00{number}", Path("first"), f"sub-0{number}_ses-1")
+        link_case(phantoms / f"Toy_01{number}", Path("later"), f"sub-0{number}_ses-2")
+    trained = brief("first")
+    later = gliobench.evaluate(trained.folder, "custom", data="later")
+    assert list(later.scores.cases) == [case.replace("ses-1", "ses-2") for case in trained.scores.cases]
+
+
+def test_a_network_that_never_saw_a_skull_is_given_none(brief_run, cohort):
+    for path in cohort.glob("*/*.nii.gz"):
+        if "seg" not in path.name:  # air that is dark, but not 0
+            rewrite(path, lambda scan: scan + np.random.default_rng(0).integers(1, 9, scan.shape, "int16"))
+    Path("heads.toml").write_text('name = "heads"\nskull_stripped = false')
+    with pytest.raises(InputError, match="not skull-stripped"):
+        gliobench.evaluate(brief_run.folder, "heads.toml", data=cohort)
+    weights = {"model": "scenet", "recipe": "toy", "settings": ARCHITECTURE, "data": cohort / "Toy_000", "out": "maps"}
+    with pytest.raises(InputError, match="not skull-stripped"):
+        gliobench.predict(brief_run.folder / "model.safetensors", **weights)
+    assert gliobench.predict(brief_run.folder / "model.safetensors", **weights, with_skull=True)
+    assert gliobench.predict(brief(cohort, task="heads.toml").folder, data=cohort / "Toy_001", out="maps")

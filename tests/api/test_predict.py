@@ -67,17 +67,17 @@ def test_volumes_and_probabilities_are_on_the_scans_own_grid(brief_run, patient)
     for region, values in BRATS_REGIONS.items():
         expected_ml = np.isin(load(path), values).sum() * 2 * 0.8 * 1.25 / 1000
         assert float(volumes("maps")["visit"][f"{region}_ml"]) == pytest.approx(expected_ml, abs=5e-4)
-        image = nib.load(f"maps/.probabilities/visit_{region}.nii.gz")
+        image = nib.load(f"maps/probabilities/visit_{region}.nii.gz")
         assert image.shape == load(path).shape
         np.testing.assert_allclose(image.affine, affine, atol=1e-6)
-    likeliest = np.max([load(file) for file in Path("maps/.probabilities").iterdir()], axis=0)
+    likeliest = np.max([load(file) for file in Path("maps/probabilities").iterdir()], axis=0)
     assert ((likeliest > 0.5) == (load(path) > 0)).mean() > 0.95
 
 
 def test_probabilities_give_the_map_and_confuse_no_command(brief_run, cohort):
     options = {"data": cohort, "settings": {"post.min_lesion_share": 0, "post.min_enhancing": 0}}
     paths = gliobench.predict(brief_run.folder, **options, out="maps", probabilities=True, pictures=True)
-    enhancing = load("maps/.probabilities/Toy_003_et.nii.gz")
+    enhancing = load("maps/probabilities/Toy_003_et.nii.gz")
     assert 0 == enhancing.min() < enhancing.max() <= 1
     np.testing.assert_array_equal(enhancing > 0.5, load(paths["Toy_003"]) == 4)
     gliobench.predict(brief_run.folder, **options, out="plain", maps_only=True)

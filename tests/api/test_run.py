@@ -17,6 +17,7 @@ from gliobench.cli import main
 from gliobench.config.official_cases import training_folds
 from gliobench.config.recipe import Recipe
 from gliobench.models.scenet import SCENet
+from gliobench.pipeline import stages
 from tests.support import BRIEF, REAL, link_case, load, needs_real_data, reference_scores, rewrite
 
 
@@ -165,3 +166,32 @@ def test_real_scans_under_2021_names_end_in_a_row_marked_not_comparable():
         scan = nib.load(Path("data", path.name[:-7], f"{path.name[:-7]}_t1.nii.gz"))
         assert nib.load(path).shape == scan.shape
         np.testing.assert_array_equal(nib.load(path).get_qform(), scan.get_qform())
+
+
+def test_a_label_corrected_during_training_is_not_scored_under_the_old_digest(cohort, monkeypatch):
+    shutil.copytree(cohort, "original")
+
+    def correct_labels(*arguments, real=stages.save_weights):
+        for path in cohort.glob("*/*_seg.nii.gz"):
+            rewrite(path, lambda labels: np.where(labels == 1, 4, labels))
+        real(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "save_weights", correct_labels)
+        with pytest.raises(InputError, match="have changed since this command began"):
+            brief(cohort, out="run")
+    assert not Path("run/result.json").exists()
+    shutil.copytree("original", cohort, dirs_exist_ok=True)
+    assert brief(cohort, out="run").scores == brief("original", out="undisturbed").scores
+
+
+def test_a_stored_run_keeps_the_shipped_fold_that_it_began_with(phantoms, monkeypatch):
+    cases = list(training_folds("brats2021"))[:8]
+    for source, case in zip(sorted(phantoms.iterdir()), cases, strict=False):
+        link_case(source, Path("data"), case)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("gliobench.data.splits.fold_of", lambda case: int(case != cases[0]))
+        begun = brief("data", "brats2021", partial=True, fold=0, out="run")
+    assert list(begun.scores.cases) != list(brief("data", "brats2021", partial=True, fold=0).scores.cases)
+    Path("run/result.json").unlink()
+    assert brief("data", "brats2021", partial=True, fold=0, out="run").scores == begun.scores
