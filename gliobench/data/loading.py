@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -12,9 +13,18 @@ from gliobench.data.discovery import Case
 from gliobench.data.file_names import SEG
 from gliobench.data.label_maps import tumour_of, values_in
 from gliobench.data.resampling import linear, nearest, working_shape
-from gliobench.data.scan_checks import background_of, is_label_map, same_scans, sample_of
+from gliobench.data.scan_checks import (
+    background_of,
+    is_label_map,
+    misaligned_scans,
+    same_scans,
+    sample_of,
+    share_outside,
+)
 from gliobench.errors import InputError
 from gliobench.io.nifti import Geometry, Volume, read_volume, read_volumes
+
+_MOST_TUMOUR_OUTSIDE = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,12 @@ def load_case(case: Case) -> LoadedCase | list[str]:
             f"{case.id} has the same scan as its {one} ({case.scans[one].name}) and as its {other} "
             f"({case.scans[other].name}). Give each modality its own scan. `predict` can be told that one is absent."
         ] = None
+    for one, other in islice(misaligned_scans(samples), 1):
+        errors[f"The brain is not in the same place in the {one} and the {other} of {case.id}. Register them."] = None
     if errors or first is None:
         return list(errors)
+    if (outside := share_outside(labels, tumour, list(scans.values()))) > _MOST_TUMOUR_OUTSIDE:
+        return [f"{outside:.0%} of {case.label} lies outside the brain, so it is shifted, mirrored or of another case."]
     absent = np.zeros(shape, np.int16)
     in_order = [scans.get(modality, absent) for modality in MODALITIES]
     shifted = {modality: background for modality, background in backgrounds.items() if background}

@@ -14,6 +14,7 @@ from gliobench.data.boxes import Box
 _SAMPLED_VOXELS = 30_000
 _MOST_LABEL_VALUES, _HIGHEST_LABEL_LIKE = 5, 10
 _SAME_SCAN_CORRELATION = 0.9999  # different modalities of 27 real cases reach 0.87
+_LEAST_OVERLAP = 0.75
 
 # The inside of the largest skulls holds about 2,100 ml, and an adult's head in BraTS's field of view over 3,000.
 _LARGEST_BRAIN_ML = 2400
@@ -49,6 +50,21 @@ def same_scans(samples: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
         pair = np.stack((samples[first][inside], samples[second][inside]), dtype=float)
         if inside.any() and np.ptp(pair, axis=1).all() and np.corrcoef(pair)[0, 1] > _SAME_SCAN_CORRELATION:
             yield first, second
+
+
+def misaligned_scans(samples: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
+    """The pairs of modalities whose brains lie in different places. One may well cover less of it than the other."""
+    for first, second in combinations(samples, 2):
+        brains = samples[first] != 0, samples[second] != 0
+        if np.count_nonzero(brains[0] & brains[1]) < _LEAST_OVERLAP * min(map(np.count_nonzero, brains)):
+            yield first, second
+
+
+def share_outside(labels: Array, box: Box, scans: Sequence[Array]) -> float:
+    """The share of the labelled voxels, which are within `box`, that lie where every scan is 0."""
+    some = (slice(None, None, 3),) * 3
+    in_brain = np.logical_or.reduce([scan[box.slices][some] != 0 for scan in scans])[labels[some] != 0]
+    return 1 - float(in_brain.mean()) if in_brain.size else 0.0
 
 
 def sign_of_skull(scans: Sequence[Array], head: Box, voxels: int) -> str | None:

@@ -113,6 +113,20 @@ def test_a_label_map_is_no_scan_and_a_brain_mask_no_tumour(case):
         gliobench.prepare("custom")
 
 
+@pytest.mark.parametrize(("kind", "message"), [("t2", "not in the same place"), ("seg", "lies outside the brain")])
+def test_a_file_that_is_not_registered_to_the_others_is_refused(case, kind, message):
+    voxels = load(case(kind))
+    corner = np.mean(np.nonzero(voxels), axis=1).astype(int) if kind == "seg" else np.array(voxels.shape) // 5
+    rewrite(case(kind), lambda voxels: np.roll(voxels, -corner, axis=(0, 1, 2)))
+    with pytest.raises(InputError, match=message):
+        gliobench.prepare("custom")
+
+
+def test_a_scan_that_covers_only_part_of_the_brain_is_fine(case):
+    rewrite(case("flair"), lambda scan: scan * (np.arange(scan.shape[2]) > scan.shape[2] // 2))
+    assert gliobench.check("custom").ok
+
+
 def test_a_map_of_only_1s_is_pointed_out_and_one_of_only_oedema_is_not(cohort, capsys):
     rewrite(cohort / "Toy_001/Toy_001_seg.nii.gz", lambda labels: np.uint8(labels > 0))
     rewrite(cohort / "Toy_002/Toy_002_seg.nii.gz", lambda labels: np.uint8(labels > 0) * np.uint8(2))
