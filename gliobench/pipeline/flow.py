@@ -37,11 +37,13 @@ def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> R
     return stages.pool_folds(cross_validation, finished) if cross_validation else finished[0]
 
 
-def run_evaluation(ensemble: Ensemble, task: Task, options: RunOptions) -> Run:
+def run_evaluation(
+    ensemble: Ensemble, task: Task, options: RunOptions, *, name: str | None = None, tuned_on_val: bool = False
+) -> Run:
     """The same stages, with weights that are trained already."""
     stages = Stages(options)
     cohort = stages.prepare(task)
-    run = plan_evaluation_run(ensemble, task, cohort, options)
+    run = plan_evaluation_run(ensemble, task, cohort, options, name=name, tuned_on_val=tuned_on_val)
     with claim(run) as is_finished:
         if not is_finished:
             trained = stages.use_trained(run, ensemble)

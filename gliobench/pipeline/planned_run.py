@@ -81,11 +81,19 @@ def plan_training_runs(experiment: Experiment, cohort: Cohort, fold: Fold, optio
     return runs
 
 
-def plan_evaluation_run(ensemble: Ensemble, task: Task, cohort: Cohort, options: RunOptions) -> PlannedRun:
+def plan_evaluation_run(
+    ensemble: Ensemble,
+    task: Task,
+    cohort: Cohort,
+    options: RunOptions,
+    *,
+    name: str | None = None,
+    tuned_on_val: bool = False,
+) -> PlannedRun:
     split = evaluation_split(ensemble, cohort)
     if ensemble.results:  # for weights from elsewhere, the task has said whether skulls are expected
         ensemble.check_skulls([cohort.cases[case] for case in split.parts])
-    plan = plan_evaluation(ensemble, task, cohort, split)
+    plan = plan_evaluation(ensemble, task, cohort, split, name=name, tuned_on_val=tuned_on_val)
     folder = _run_folder(plan, options.out, among_folds=False)
     finished = folder.stored_plan() if folder.result_file.exists() else None
     return PlannedRun(finished if finished and is_continued_by(finished, plan) else plan, cohort, split, folder)

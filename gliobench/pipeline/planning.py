@@ -77,7 +77,9 @@ def evaluation_split(ensemble: Ensemble, cohort: Cohort) -> Split:
     return Split(ensemble.results[0].fold if ensemble.results else 0, dict.fromkeys(unseen, "test"))
 
 
-def plan_evaluation(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split) -> Plan:
+def plan_evaluation(
+    ensemble: Ensemble, task: Task, cohort: Cohort, split: Split, *, name: str | None = None, tuned_on_val: bool = False
+) -> Plan:
     members, first = ensemble.members, ensemble.members[0]
     recipe, caveats = first.method.recipe, evaluation_caveats(members, task, cohort, split)
     return make_plan(
@@ -91,6 +93,8 @@ def plan_evaluation(ensemble: Ensemble, task: Task, cohort: Cohort, split: Split
         seed=first.result.seed if first.result else 0,
         pretrained_digest=first.result.pretrained_digest if first.result else None,
         evaluates=[digest([member.weights_digest, member.method.recipe_changes]) for member in members],
+        name=name,
+        tuned_on_val=tuned_on_val,
         ranked=UNKNOWN_OVERLAP not in caveats and all(member.result and member.result.ranked for member in members),
         caveats=caveats,
     )
@@ -108,6 +112,8 @@ def make_plan(
     seed: int,
     pretrained_digest: str | None,
     evaluates: Sequence[str] = (),
+    name: str | None = None,
+    tuned_on_val: bool = False,
     ranked: bool,
     caveats: list[str],
 ) -> Plan:
@@ -117,6 +123,8 @@ def make_plan(
         model_digest=method.model.source_digest,
         pretrained_digest=pretrained_digest,
         evaluates=list(evaluates),
+        given_name=name,
+        tuned_on_val=tuned_on_val,
         task=task,
         recipe_name=method.recipe_name,
         recipe_version=method.recipe_version,

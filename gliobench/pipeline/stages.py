@@ -52,6 +52,8 @@ class TrainedNetworks:
     weights_digest: str
     steps: int
     weights_step: int
+    probe: list[float] | None = None
+    """The network's output on a fixed input."""
 
 
 class Stages:
@@ -146,6 +148,7 @@ class Stages:
             steps=trained.steps,
             weights_step=trained.weights_step,
             weights_digest=trained.weights_digest,
+            network_probe=trained.probe,
             seconds={stage: round(seconds, 3) for stage, seconds in self._seconds.items()},
             peak_memory_bytes=trained.hardware.peak_memory_bytes(),
             environment=describe_environment(trained.hardware.describe()),

@@ -12,9 +12,12 @@ from gliobench.config.schema import Frozen, Table, flatten
 from gliobench.config.task import SchemeName, Task
 from gliobench.errors import InputError
 from gliobench.io.files import digest, write_atomically
+from gliobench.results.provenance import Provenance
 from gliobench.scoring.table import CaseScores, Mean, mean_dice
 
 FORMAT_VERSION = 1
+JUDGED = ("ranked", "comparable", "caveats")
+"""The keys that sum up where a run stands. How training ends can still change them."""
 
 
 class Stored(Frozen):
@@ -55,12 +58,20 @@ class Plan(Stored):
 
     model: str = Field(min_length=1)
     variant: str | None = Field(default=None, pattern=r"^[\w-]+$")
+    given_name: str | None = Field(default=None, min_length=1)
+    """The row's name, from `--name`."""
     model_digest: str | None = None
     """The digest of the source file of a model that does not ship with gliobench."""
     pretrained_digest: str | None = None
     """The digest of the weights that training started from. None means from scratch."""
     evaluates: list[str] = Field(default_factory=list)
     """For an evaluation, a digest of each ensemble member's weights and settings. Empty for a run that trains."""
+    from_maps: bool = False
+    """Whether this scores another system's label maps. Its recipe, cost and steps are then unknown."""
+    declared: bool = False
+    """Whether `--fold` declared that a system from elsewhere trained on the other folds only."""
+    tuned_on_val: bool = False
+    """Whether `tune` chose the changes to `infer.` and `post.`, on the val part."""
     task: Task
     recipe_name: str = Field(pattern=r"^[\w-]+$")
     recipe_version: int = 1
@@ -77,6 +88,8 @@ class Plan(Stored):
     data_digest: str
     test_digest: str
     """The digest of the test cases' reference maps. Runs that share it were scored against the same maps."""
+    provenance: Provenance | None = None
+    """None in a run from before there were divisions."""
     ranked: bool = True
     """False where the weights may have seen the test patients."""
     comparable: bool
@@ -85,6 +98,11 @@ class Plan(Stored):
 
     @property
     def title(self) -> str:
+        """The name that it was given, or else its model's."""
+        return self.given_name or self.model_title
+
+    @property
+    def model_title(self) -> str:
         """The model, as it was asked for."""
         variant = f"-{self.variant}" if self.variant else ""
         return self.model + variant + (f" (ensemble of {len(self.evaluates)})" if len(self.evaluates) > 1 else "")
@@ -102,7 +120,8 @@ class Plan(Stored):
         model = re.sub(r"\W+", "-", self.title).strip("-")[:80] or "model"
         name = f"{model}-{self.task.name}-{self.recipe_name}-fold{fold}-seed{self.seed}"
         fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
-        departures = [self.recipe_changes, self.model_digest, self.evaluates]
+        departures: list[object] = [self.recipe_changes, self.model_digest, self.evaluates]
+        departures += filter(None, [self.given_name, self.tuned_on_val and "tuned", self.declared and "declared"])
         if self.task.case_ids:  # any copy of such a task is complete, and two may differ in their labels alone
             departures.append(self.data_digest)
         if fixed_cases and not any(departures):
@@ -116,7 +135,7 @@ class Plan(Stored):
 
         With `resolved=False`, the keys that a recipe may leave to the hardware are left out.
         """
-        descriptive = {"task": {"title", "recipe"}, "recipe_changes": True, "comparable": True, "caveats": True}
+        descriptive = {"task": {"title", "recipe"}} | dict.fromkeys(("recipe_changes", "provenance", *JUDGED), True)
         keys = flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=descriptive))  # type: ignore[arg-type]
         return {
             key: value for key, value in keys.items() if resolved or key.removeprefix("recipe.") not in HARDWARE_KEYS
@@ -164,6 +183,8 @@ class Result(Plan):
     """The training steps taken. Early stopping can make them fewer than planned."""
     weights_step: int
     weights_digest: str
+    network_probe: list[float] | None = None
+    """The network's output on a fixed input, which shows whether today's code still computes the same thing."""
     seconds: dict[str, float]
     peak_memory_bytes: int
     environment: Environment
