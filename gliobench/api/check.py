@@ -1,14 +1,16 @@
-"""`gliobench check`: list every problem in a data folder or in a submission."""
+"""`gliobench check`: list every problem in a data folder, a submission or a split."""
 
 from collections import Counter
+from collections.abc import Sequence
 from statistics import median
 
 from gliobench.config.labels import Tissue
 from gliobench.config.task import Task, find_task
 from gliobench.data.cohort import Cohort, inspect_cohort
 from gliobench.data.problems import CheckResult
-from gliobench.errors import abridged, counted
-from gliobench.io.files import PathLike
+from gliobench.data.split_audit import audit_split
+from gliobench.errors import InputError, abridged, counted
+from gliobench.io.files import PathLike, listed_paths
 from gliobench.portal.uploads import check_upload
 
 
@@ -17,6 +19,7 @@ def check(
     *,
     data: PathLike | None = None,
     zip: PathLike | None = None,
+    split: PathLike | Sequence[PathLike] | None = None,
     partial: bool = False,
     cache: PathLike | None = None,
     jobs: int | None = None,
@@ -24,7 +27,14 @@ def check(
     """Check the data of `task` as `run` would or, given `zip`, an archive for that edition's portal.
 
     With `zip`, `data` is the download of the validation scans. With `partial`, missing cases are not a problem.
+
+    Given `split`, anybody's split file or several lists, find its leaks instead: the result is a `SplitAudit`. No scan
+    is read, and `data` is needed only as the manifest that names the patients of a cohort of one's own.
     """
+    if split is not None:
+        if zip is not None:
+            raise InputError("Give --zip or --split, one at a time.")
+        return audit_split(find_task(task), listed_paths(split), data)
     if zip is not None:
         return check_upload(str(task), zip, partial, data)
     chosen_task = find_task(task)

@@ -44,6 +44,8 @@ class _Entry(NamedTuple):
     """Whatever names one case: its ID, or the paths of its files."""
     part: Part | None
     fold: int | None
+    is_of_one_fold: bool = False
+    """Whether its whole file describes just that fold."""
 
 
 def read_split(files: Path | Sequence[Path], names: CaseNames | None = None) -> SplitFile:
@@ -54,7 +56,7 @@ def read_split(files: Path | Sequence[Path], names: CaseNames | None = None) -> 
     names = names or CaseNames()
     by_case, unknown = list[tuple[str, _Entry]](), dict[str, None]()
     for file in [files] if isinstance(files, Path) else files:
-        entries = list(_entries_of(file, names))
+        entries = _entries_of(file, names)
         if not entries:
             raise InputError(f"{file} lists no cases under train, val or test, or in folds.")
         for entry in entries:
@@ -77,7 +79,7 @@ def _folds(by_case: list[tuple[str, _Entry]]) -> list[Fold]:
     def part_in(number: int, entry: _Entry) -> Part | None:
         if entry.fold in (None, _NEVER_HELD_OUT):
             return entry.part or "train"
-        if is_spelt_out:
+        if is_spelt_out or (entry.part and entry.is_of_one_fold):
             return entry.part if entry.fold == number else None
         if entry.part not in rotating:
             return entry.part
@@ -91,7 +93,7 @@ def _folds(by_case: list[tuple[str, _Entry]]) -> list[Fold]:
     return [Fold(number, *(cases_of(number, part) for part in PARTS)) for number in numbers]
 
 
-def _entries_of(file: Path, names: CaseNames) -> Iterator[_Entry]:
+def _entries_of(file: Path, names: CaseNames) -> list[_Entry]:
     if file.suffix.lower() in _PICKLES:
         raise InputError(
             f"{file} may be a pickle, and opening one runs any code in it. If you trust it, save it as JSON. "
@@ -100,22 +102,31 @@ def _entries_of(file: Path, names: CaseNames) -> Iterator[_Entry]:
         )
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give splits_final.json, a MONAI data list, a table or lists of cases.")
-    for entry in _json_entries(file, names) if file.suffix.lower() == ".json" else _text_entries(file):
-        yield entry if entry.part or entry.fold is not None else _placed_by_file_name(entry, file)
+    entries = list(_json_entries(file, names) if file.suffix.lower() == ".json" else _text_entries(file))
+    if all(entry.fold is None for entry in entries):
+        entries = [entry._replace(fold=_fold_of_file(file), is_of_one_fold=True) for entry in entries]
+    return [entry if entry.part else _placed_by_file_name(entry, file) for entry in entries]
+
+
+def _fold_of_file(file: Path) -> int | None:
+    """As in `fold0.txt`, `train_0.txt` or `fold_0/val.txt`."""
+    fold = re.search(r"(?:fold|split|train|val|test)[a-z]*[ _-]?(\d)(?!\d)", file.stem.lower())
+    fold = fold or re.fullmatch(r"(?:fold|split)[ _-]?(\d{1,2})", file.absolute().parent.name.lower())
+    return int(fold[1]) if fold else None
 
 
 def _placed_by_file_name(entry: _Entry, file: Path) -> _Entry:
-    """A plain list is called something like `test.txt`, `fold0.txt`, `train_0.txt` or `fold_0/val.txt`."""
+    """A plain list is called something like `test.txt`, or is one fold."""
     parts = {part for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file.stem) if (part := _part_called(word))}
-    fold = re.search(r"(?:fold|split|train|val|test)[a-z]*[ _-]?(\d{1,2})(?!\d)", file.stem.lower())
-    fold = fold or re.fullmatch(r"(?:fold|split)[ _-]?(\d{1,2})", file.absolute().parent.name.lower())
-    if len(parts) > 1 or not (parts or fold):
+    if entry.fold is not None and not entry.is_of_one_fold:
+        return entry
+    if len(parts) > 1 or (not parts and entry.fold is None):
         raise InputError(
             f"{entry.place}: nothing says whether {entry.names[0]} was trained on or held out.\n"
             "Call a plain list train.txt, val.txt, test.txt or fold0.txt, or start it with the line 'train', 'val' or "
             "'test'. A table needs the column 'case', and 'part' or 'fold'."
         )
-    return entry._replace(part=parts.pop() if parts else None, fold=int(fold[1]) if fold else None)
+    return entry._replace(part=parts.pop() if parts else None)
 
 
 def _part_called(word: str) -> Part | None:

@@ -38,6 +38,7 @@ def item(case, **keys):
         {"s.csv": "P1,train\nP2,train\nP3,val\nP4,test\n"},
         {"s.csv": "train,val,test\nP1,P3,P4\nP2\n"},
         {"s.txt": "# ours\n[train]\nP1\nP2\n\nval:\nP3\ntest\nP4\n"},
+        {"train_0.txt": "P1\nP2", "val.txt": "P3", "test_20.txt": "P4"},
         {"train_cases.txt": "case\nP1\nP2\n", "valid.txt": "P3", "myTest.json": ["P4"]},
     ],
 )
@@ -54,6 +55,7 @@ def test_one_split_in_every_form(files):
         {"s.csv": "case,fold\nP1,0\nP2,1.0\n"},
         {"s.csv": "case,fold,part\nP1,0,val\nP2,0,train\nP1,1,train\nP2,1,val\n"},
         {"s.csv": "case,fold0,fold1\nP1,val,train\nP2,train,val\n"},
+        {"fold0.csv": "case,part\nP1,val\nP2,train", "fold1.json": {"train": ["P1"], "val": ["P2"]}},
         {"fold0.txt": "P1", "fold1.txt": "P2"},
         {"fold_0/train.txt": "P2", "fold_0/val.txt": "P1", "train_1.txt": "P1", "val_1.txt": "P2"},
     ],
