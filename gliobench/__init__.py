@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gliobench.api.check import check
     from gliobench.api.compare import compare
     from gliobench.api.evaluate import evaluate
+    from gliobench.api.export import export
     from gliobench.api.import_scores import import_scores
     from gliobench.api.leaderboard import leaderboard
     from gliobench.api.listing import listing
@@ -41,6 +42,7 @@ __all__ = [
     "check",
     "compare",
     "evaluate",
+    "export",
     "import_scores",
     "leaderboard",
     "package",

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from gliobench.cli.check import check
 from gliobench.cli.compare import compare
 from gliobench.cli.evaluate import evaluate
+from gliobench.cli.export import export
 from gliobench.cli.import_scores import import_scores
 from gliobench.cli.leaderboard import leaderboard
 from gliobench.cli.listing import listing
@@ -43,6 +44,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "run": run,
     "sweep": sweep,
     "prepare": prepare,
+    "export": export,
     "predict": predict,
     "evaluate": evaluate,
     "package": package,
