@@ -233,7 +233,11 @@ def _text_entries(file: Path) -> Iterator[_Entry]:
     rows = None
     with suppress(InputError):  # whatever is wrong with the file itself is raised again below
         rows = read_cells(file, is_header, "")
-    return _table_entries(rows) if rows else _list_entries(read_cells(file, any, "cases, nor a list of them"))
+    return (
+        _table_entries(rows)
+        if rows
+        else _list_entries(read_cells(file, any, "the column 'case', and no list of cases"))
+    )
 
 
 def _table_entries(rows: list[tuple[str, list[str]]]) -> Iterator[_Entry]:
