@@ -136,7 +136,7 @@ class Plan(Stored):
         With `resolved=False`, the keys that a recipe may leave to the hardware are left out.
         """
         descriptive = {"task": {"title", "recipe"}} | dict.fromkeys(("recipe_changes", "provenance", *JUDGED), True)
-        keys = flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=descriptive))  # type: ignore[arg-type]
+        keys = flatten(self.model_dump(mode="json", include=set(Plan.model_fields), exclude=descriptive))
         return {
             key: value for key, value in keys.items() if resolved or key.removeprefix("recipe.") not in HARDWARE_KEYS
         }
