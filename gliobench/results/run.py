@@ -32,6 +32,14 @@ class Run:
     folds: tuple["Run", ...] = field(default=(), repr=False)
     """The run of each fold, if this is a cross-validation."""
 
+    def __fspath__(self) -> str:
+        """So that whatever takes a run's folder also takes the run."""
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        result, cases = self.result, len(self.scores.cases)
+        return f"Run({str(self.folder)!r}, {result.title} on {result.task.name}, {cases=}, dice={result.mean_dice:.4f})"
+
     @classmethod
     def read(cls, path: PathLike) -> "Run":
         folder = RunFolder(Path(path))

@@ -5,11 +5,15 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 from gliobench.config.labels import KNOWN_REGIONS, regions_in
 from gliobench.config.schema import Frozen
 from gliobench.errors import counted
 from gliobench.io.spreadsheets import as_text, to_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 METRIC_TITLES = {
     "dice": "Dice",
@@ -81,6 +85,16 @@ class Scores:
     def _mean(self, column: str) -> Mean:
         values = [value for row in self.cases.values() if (value := row.get(column)) is not None]
         return Mean(mean=fmean(values) if values else None, cases=len(values), penalised=self.penalised.get(column, 0))
+
+    def __repr__(self) -> str:
+        dice = mean_dice(self.summary)
+        return f"Scores({self.protocol!r}, cases={len(self.cases)}" + (")" if dice is None else f", {dice=:.4f})")
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each case, with the columns of `cases.csv`. An undefined score is NaN."""
+        import pandas as pd
+
+        return pd.DataFrame(list(self.cases.values()), pd.Index(self.cases, name="case"), self.columns, dtype=float)
 
     def to_csv(self) -> str:
         columns = self.columns
