@@ -1,7 +1,8 @@
 """Glioma segmentation on BraTS, from the raw download to a number that can be trusted.
 
-Each command is also a function here, with `import_scores` for `import`. The functions are imported on first use, so
-that scoring never waits for torch to load.
+Each command is also a function here, with `import_scores` for `import`. `create_model`, `dataset` and
+`score_arrays` serve a training loop of one's own. The functions are imported on first use, so that scoring never
+waits for torch to load.
 """
 
 from importlib import import_module
@@ -14,11 +15,14 @@ from gliobench.errors import InputError
 if TYPE_CHECKING:
     from gliobench.api.check import check
     from gliobench.api.compare import compare
+    from gliobench.api.create_model import create_model
+    from gliobench.api.dataset import dataset
     from gliobench.api.evaluate import evaluate
     from gliobench.api.export import export
     from gliobench.api.import_scores import import_scores
     from gliobench.api.leaderboard import leaderboard
     from gliobench.api.listing import listing
+    from gliobench.api.load import load
     from gliobench.api.package import package
     from gliobench.api.predict import predict
     from gliobench.api.prepare import prepare
@@ -41,10 +45,13 @@ __all__ = [
     "InputError",
     "check",
     "compare",
+    "create_model",
+    "dataset",
     "evaluate",
     "export",
     "import_scores",
     "leaderboard",
+    "load",
     "package",
     "predict",
     "prepare",

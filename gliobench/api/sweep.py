@@ -19,6 +19,7 @@ from gliobench.sweeping.jobs import Failure, Job
 from gliobench.sweeping.local import run_locally, worker_devices
 from gliobench.sweeping.spec import find_specs
 from gliobench.sweeping.summary import summarise
+from gliobench.sweeping.trained_runs import queue_evaluations
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,8 @@ def sweep(
     file: PathLike,
     *,
     data: PathLike | None = None,
+    run: PathLike | None = None,
+    models: Sequence[str] = (),
     tasks: Sequence[str] = (),
     recipes: Sequence[str] = (),
     folds: Sequence[int | Literal["all"]] = (),
@@ -56,14 +59,17 @@ def sweep(
     Args:
         file: A TOML file, or a name from `gliobench list sweeps`.
         data: The folder of scans. If it has a subfolder named after a task, that task uses the subfolder.
-        tasks, recipes, folds, seeds: These replace the values in the file.
+        run: Train nothing, and evaluate this finished run with each of the file's options.
+        models, tasks, recipes, folds, seeds: These replace the values in the file.
         settings: Recipe keys for every run.
         workers: How many runs to train in parallel on this machine. Default: one per GPU, or one without a GPU.
         cluster: Submit the runs to `slurm`, or to submitit's `local` executor, and wait for them.
         slurm: submitit's parameters, such as `partition` and `timeout_min`.
         dry_run: Check and cache the data, and find the unfinished jobs, but run nothing.
     """
-    overrides = {"tasks": tasks, "recipes": recipes, "folds": folds, "seeds": seeds}
+    if run and (models or recipes or folds or seeds):
+        raise InputError("A run has its own model, recipe, folds and seed. Leave those out, or leave out --run.")
+    overrides = {"models": models, "tasks": tasks, "recipes": recipes, "folds": folds, "seeds": seeds}
     specs = find_specs(
         file, {key: list(values) for key, values in overrides.items() if values} | {"set": dict(settings or {})}
     )
@@ -75,7 +81,7 @@ def sweep(
 
     queue = JobQueue(data, cache, partial)
     with process_state_restored(torch.device("cpu")):  # planning builds each network, to check it
-        rows = [queue.add(spec) for spec in specs]
+        rows = [queue_evaluations(queue, spec, run, tasks) if run else queue.add(spec) for spec in specs]
     folders = list(dict.fromkeys(folder for table in rows for row in table for folder in row.folders))
     jobs, failures = list(queue.jobs.values()), list(queue.failures.values())
     to_do = {folder for job in jobs for folder in job.commands}

@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -14,6 +15,8 @@ def sweep(
     /,
     *,
     data: options.Data = None,
+    run: Path | None = None,
+    models: Annotated[list[str] | None, Parameter(name="--model")] = None,
     tasks: Annotated[list[str] | None, Parameter(name="--task")] = None,
     recipes: Annotated[list[str] | None, Parameter(name="--recipe")] = None,
     folds: Annotated[list[str] | None, Parameter(name="--fold")] = None,
@@ -32,6 +35,8 @@ def sweep(
 
     Args:
         file: A TOML file, or a name from `gliobench list sweeps`.
+        run: Train nothing, and evaluate this finished run with each of the file's options.
+        models: Replaces the file's models. Repeatable.
         tasks: Replaces the file's tasks. Repeatable.
         recipes: Replaces the file's recipes. Repeatable.
         folds: Replaces the file's folds: from 0 to 4, or `all`. Repeatable.
@@ -48,6 +53,8 @@ def sweep(
     result = gliobench.sweep(
         file,
         data=data,
+        run=run,
+        models=models or (),
         tasks=tasks or (),
         recipes=recipes or (),
         folds=[options.parse_fold(fold) for fold in folds or ()],

@@ -57,12 +57,7 @@ class Model:
 
     def recipe_tables(self) -> dict[str, Table]:
         """Each recipe as written: the base, then the shared one, then the model's table of that name."""
-        own = {name: table for name, table in self.tables.items() if name not in _NOT_RECIPES}
-        shared = {name: _shipped_table(name) for name in SHARED_RECIPES}
-        names = sorted(own | shared, key=lambda name: (name != "paper", name))
-        return {
-            name: _overlay(_overlay(_shipped_table("base"), shared.get(name, {})), own.get(name, {})) for name in names
-        }
+        return _recipe_tables({name: table for name, table in self.tables.items() if name not in _NOT_RECIPES})
 
     @property
     def default_recipe(self) -> str:
@@ -72,12 +67,7 @@ class Model:
         self, source: PathLike | None = None, settings: Mapping[str, Any] | None = None, default: str | None = None
     ) -> "Method":
         """The shipped recipe or TOML file `source`, with `settings` (dotted keys) laid over it."""
-        name = str(source or "")
-        from_file: Table = {}
-        if name.lower().endswith(".toml"):
-            from_file = read_toml(Path(name))
-            name = str(from_file.pop("base", ""))
-        name = (name or default or self.default_recipe).lower()
+        name, from_file = _read_source(source, default or self.default_recipe)
         base = choose(f"{self.name} recipe", name, self.recipe_tables())
         version = base.pop("version")
         table = _overlay(base, self.variant_settings)
@@ -97,6 +87,32 @@ class Model:
         # The factory's defaults are written out, so that a stored run never depends on them.
         extensions = {name: _resolved_extension(name, section) for name, section in recipe.extensions.items()}
         return recipe.replace(model=self.factory.options(recipe.model), **extensions)
+
+
+def shared_recipe(source: PathLike | None, settings: Mapping[str, Any] | None, default: str | None) -> Recipe:
+    """As `Model.with_recipe`, for work that needs no model."""
+    name, from_file = _read_source(source, default or "common")
+    if name == "paper":
+        raise InputError("Each model has its own recipe `paper`. Name the model too.")
+    base = choose("recipe", name, _recipe_tables({}))
+    del base["version"]
+    return Recipe.parse(_overlay(_overlay(base, from_file), settings or {}), "recipe")
+
+
+def _recipe_tables(own: Mapping[str, Table]) -> dict[str, Table]:
+    shared = {name: _shipped_table(name) for name in SHARED_RECIPES}
+    names = sorted({*own, *shared}, key=lambda name: (name != "paper", name))
+    return {name: _overlay(_overlay(_shipped_table("base"), shared.get(name, {})), own.get(name, {})) for name in names}
+
+
+def _read_source(source: PathLike | None, default: str) -> tuple[str, Table]:
+    """The name of the shipped recipe that `source` is or is based on, and what its file changes."""
+    name = str(source or "")
+    from_file: Table = {}
+    if name.lower().endswith(".toml"):
+        from_file = read_toml(Path(name))
+        name = str(from_file.pop("base", ""))
+    return (name or default).lower(), from_file
 
 
 def _resolved_extension(name: str, section: Extensible) -> Extensible:

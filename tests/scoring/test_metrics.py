@@ -95,7 +95,7 @@ def test_random_maps_score_as_surface_distance_does(random_pair, tolerance):
 @pytest.mark.parametrize(
     ("prediction", "options", "message"),
     [
-        (np.zeros((1, 4, 4, 4)), {}, "neither batched nor one-hot"),
+        (np.zeros((1, 4, 4, 4)), {}, "not one channel for each of wt, tc, et"),
         (np.full((4, 4, 4), 0.5), {}, "probabilities"),
         (np.full((4, 4, 4), 3), {}, "pred_labels="),
         (np.zeros((4, 4, 4)), {"spacing": (1, 0, 1)}, "three positive lengths"),

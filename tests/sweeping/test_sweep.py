@@ -79,7 +79,7 @@ def test_a_shipped_sweep_names_real_models_and_keys_and_a_published_table(name):
     for spec in find_specs(name, {}):
         for combination in spec.combinations():
             find_model(combination.model).with_recipe(combination.recipe, spec.set | combination.options)
-        assert (spec.published.source, str(spec.published.table)) in {
+        assert not spec.published or (spec.published.source, str(spec.published.table)) in {
             (score.source, score.table) for score in shipped_scores()
         }
 
