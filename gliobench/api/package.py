@@ -61,4 +61,4 @@ def package(
             write_container(Path(draft), scheme, source.libraries)
             for path in list(Path(draft).iterdir()):
                 path.rename(out / path.name)
-    return Package(out, len(ensemble.members), [str(name) for name in source.files], scheme)
+    return Package(out, len(ensemble.members), sorted(map(str, source.files)), scheme)

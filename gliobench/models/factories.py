@@ -16,7 +16,6 @@ from pydantic import create_model
 from gliobench.config.labels import Anatomy
 from gliobench.config.schema import Frozen, Table
 from gliobench.errors import InputError
-from gliobench.io.files import file_digest
 
 SUPPLIED = ("patch", "anatomy")
 """A factory with such a parameter is given the recipe's `data.patch`, or the task's `Anatomy`. They are no options."""
@@ -81,11 +80,6 @@ class Factory:
                 "Work in the folder that holds it, install it, or add its folder to PYTHONPATH."
             )
         return Path(spec.origin)
-
-    @property
-    def digest(self) -> str:
-        """Of its code, which is part of a run's identity."""
-        return file_digest(self.file)
 
     def load(self) -> Callable[..., object]:
         try:

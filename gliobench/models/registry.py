@@ -14,6 +14,7 @@ from gliobench.config.recipe import Extensible, Recipe
 from gliobench.config.schema import Table, flatten, nest, read_toml
 from gliobench.errors import InputError, choose
 from gliobench.io.files import PathLike
+from gliobench.models.code_identity import current_digest
 from gliobench.models.factories import ROLES, Factory
 
 SHARED_RECIPES = ("common", "nnunet", "quick", "toy")
@@ -34,17 +35,14 @@ class Model:
     variant: str | None = None
     shared_recipe: str = "common"
     """Its default, unless it has a `paper` recipe."""
+    source_digest: str | None = None
+    """The digest of a user's code, so that editing it makes a different run. None for built-in models."""
 
     @property
     def tables(self) -> Table:
         """`<module>.recipes.toml`, beside the module: the model's recipes, `variants` and `published` costs."""
         file = self.factory.file.with_suffix(".recipes.toml")
         return read_toml(file) if file.exists() else {}
-
-    @property
-    def source_digest(self) -> str | None:
-        """The digest of a user's model file, so that editing it makes a different run. None for built-in models."""
-        return None if self.name in MODELS else self.factory.digest
 
     def variants(self) -> dict[str, Table]:
         """Ablations and other sizes: each a `summary`, and settings to lay over any recipe."""
@@ -117,7 +115,7 @@ def _read_source(source: PathLike | None, default: str) -> tuple[str, Table]:
 
 def _resolved_extension(name: str, section: Extensible) -> Extensible:
     factory = Factory.named(section.factory, ROLES[name])
-    digest = factory.digest[:_DIGEST_LENGTH]
+    digest = current_digest(factory)[:_DIGEST_LENGTH]
     if section.digest not in ("", digest):
         raise InputError(
             f"{factory.file} is not the code that {name}.digest={section.digest} stands for.\n"
@@ -211,7 +209,15 @@ def with_variants(models: Mapping[str, Model]) -> dict[str, Model]:
 
 
 def find_model(name: str) -> Model:
-    """A model or variant that `gliobench list` shows, or a user's `module:factory`."""
+    """A model or variant that `gliobench list` shows, or a user's `module:factory` as it is on disk now."""
+    return _with_digest(_named_model(name))
+
+
+def _with_digest(model: Model) -> Model:
+    return model if model.name in MODELS else replace(model, source_digest=current_digest(model.factory))
+
+
+def _named_model(name: str) -> Model:
     if ":" in name or name.endswith(".py"):
         factory = Factory.named(name)
         return Model(str(factory), factory)
@@ -228,9 +234,9 @@ def stored_model(name: str, options: Mapping[str, Any]) -> Model:
     The folder may come from a stranger, so it must not be able to call a standard library function, or to pass
     arbitrary text to an installed package.
     """
-    model = find_model(name)
+    model = _named_model(name)
     if ":" not in model.name:
-        return model
+        return _with_digest(model)
     is_installed = {"site-packages", "dist-packages"} & set(model.factory.file.parts)
     is_standard = model.factory.module.partition(".")[0] in sys.stdlib_module_names
     if is_standard or (is_installed and not _only_words(options)):
@@ -238,7 +244,7 @@ def stored_model(name: str, options: Mapping[str, Any]) -> Model:
             f"This run asks to call {name} with {dict(options)}, which may do more than build a network.\n"
             "If you trust it, give its model.safetensors in place of the run, with --model and --set."
         )
-    return model
+    return _with_digest(model)
 
 
 def _only_words(value: object) -> bool:

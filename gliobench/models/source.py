@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.util import find_spec, resolve_name
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from gliobench.errors import InputError
@@ -20,30 +21,39 @@ class ModelSource:
     libraries: set[str] = field(default_factory=set)
     """The installed top-level modules that those import, other than the standard library and gliobench."""
 
+    @property
+    def modules(self) -> dict[str, Path]:
+        """The same files by module name."""
+        return {
+            ".".join(name.with_suffix("").parts).removesuffix(".__init__"): file for name, file in self.files.items()
+        }
+
 
 def find_source(module: str, file: Path) -> ModelSource:
     """The files of `module`, which is `file`, and of all that it imports, also inside functions.
 
-    A name that is only computed as the program runs cannot be followed.
+    Each file comes after those that it imports. A name that is only computed as the program runs cannot be followed.
     """
-    source, root = ModelSource(), import_root(module, file)
-    pending, visited = [module], set()
-    while pending:
-        name = pending.pop()
+    source, root, visited = ModelSource(), import_root(module, file), set[str]()
+
+    def visit(name: str) -> None:
         top, parent = name.partition(".")[0], name.rpartition(".")[0]
         if name in visited or top in ("", "gliobench", "__main__") or top in sys.stdlib_module_names:
-            continue
-        visited.add(name)
+            return
         places = _places_of(top, root)
         if any(map(is_installed, places)):
             source.libraries.add(top)
-            continue
-        pending.append(parent)  # importing a.b runs a/__init__.py first
-        for relative, path in _module_files(name, places):
+            return
+        visit(parent)  # importing a.b runs a/__init__.py first, which may itself import a.b
+        if name in visited:
+            return
+        visited.add(name)
+        for relative, path in islice(_module_files(name, places), 1):
+            for imported in _imported_names(path, package=".".join(relative.parts[:-1])):
+                visit(imported)
             source.files[relative] = path
-            pending += _imported_names(path, package=".".join(relative.parts[:-1]))
-            break
-    source.files = dict(sorted(source.files.items()))
+
+    visit(module)
     return source
 
 
@@ -79,12 +89,15 @@ def _module_files(name: str, places: list[Path]) -> Iterator[tuple[PurePosixPath
             yield PurePosixPath(top, *inner).with_suffix(".py"), plain
 
 
-def _imported_names(file: Path, package: str) -> Iterator[str]:
+def parse_file(file: Path) -> ast.Module:
     try:
-        tree = ast.parse(file.read_bytes(), str(file))
+        return ast.parse(file.read_bytes(), str(file))
     except (SyntaxError, ValueError) as error:
-        raise InputError(f"Cannot read {file}, which the model imports. {explain(error)}") from None
-    for node in ast.walk(tree):
+        raise InputError(f"Cannot read {file} as Python. {explain(error)}") from None
+
+
+def _imported_names(file: Path, package: str) -> Iterator[str]:
+    for node in ast.walk(parse_file(file)):
         for name in _names_in(node):
             level = len(name) - len(name.lstrip("."))
             if level == 0 or (package and level <= len(package.split("."))):

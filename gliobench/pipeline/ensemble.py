@@ -18,6 +18,7 @@ from gliobench.inference.segmenter import Predictor
 from gliobench.io.files import PathLike, digest, file_digest
 from gliobench.models.building import build, check_contract
 from gliobench.models.packaged import PackagedCode, PackagedFactory
+from gliobench.models.probing import check_probe
 from gliobench.models.registry import Method, Model, differences, find_model, stored_model
 from gliobench.models.weights import load_weights
 from gliobench.results.folder import RunFolder
@@ -28,6 +29,11 @@ from gliobench.runtime.device import Hardware, fastest_precision
 
 # Only this many bytes of weights stay in memory. Further members are reloaded for each case, so any number fits.
 RESIDENT_BYTES = 2 * 2**30
+
+_ADVICE_ON_CHANGED_CODE = (
+    "train again.\n"
+    "To run the old weights in the new code, give their file in place of the run, with --model and --recipe"
+)
 
 
 @dataclass(frozen=True)
@@ -114,8 +120,10 @@ class Ensemble:
                 f"{self.scheme}, and another on {others[0].scheme}."
             )
         self._resident: dict[int, Predictor] = {}
-        for _ in self:  # load every member now, so that mismatched weights fail before any scan is read
-            pass
+        # Every member is loaded now, so that mismatched weights or changed code fail before any scan is read.
+        for member, predictor in zip(self.members, self, strict=True):
+            if member.result:
+                check_probe(member.result.network_probe, predictor.network, member.weights, _ADVICE_ON_CHANGED_CODE)
 
     def __iter__(self) -> Iterator[Predictor]:
         total_bytes = 0
@@ -178,7 +186,12 @@ def _from_run(path: Path) -> Member:
     if not folder.weights.exists() or file_digest(folder.weights) != result.weights_digest:
         raise InputError(f"{folder.weights} is not the file that this run wrote. Restore it, or train again.")
     model = stored_model(result.model, result.recipe.model)
-    if model.source_digest != result.model_digest:
+    # A run from before probes were stored has only a digest of the file's bytes to go by.
+    if (
+        result.model_digest
+        and not result.network_probe
+        and result.model_digest not in (model.source_digest, file_digest(model.factory.file))
+    ):
         raise InputError(
             f"{model.factory.file} has changed since {path} was trained.\n"
             f"Restore it, or give {folder.weights} in place of the run, with --model and --recipe."
@@ -200,7 +213,8 @@ def _from_package(folder: PackageFolder) -> list[Member]:
 
 
 def _trained(model: Model, weights: Path, result: Result, seen: list[SeenCase] | None = None) -> Member:
-    recipe = result.recipe
+    # It is the trained network that is evaluated, so a harmless edit to the code makes no new evaluation.
+    recipe, model = result.recipe, replace(model, source_digest=result.model_digest)
     method = Method(model, recipe, result.recipe_name, result.recipe_version, result.recipe_changes, recipe)
     return Member(method, weights, result.weights_digest, find_scheme(result.labels), result, seen)
 

@@ -16,6 +16,7 @@ from gliobench.pipeline.planned_run import (
 )
 from gliobench.pipeline.planning import Fold
 from gliobench.pipeline.stages import Stages
+from gliobench.pipeline.stored_code import check_finished
 from gliobench.results.run import Run
 
 
@@ -27,6 +28,7 @@ def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> R
     runs = plan_training_runs(experiment, cohort, fold, options)
     cross_validation = open_cross_validation(runs, options) if fold == "all" else None
     for run in runs:
+        check_finished(run.folder, run.plan, experiment, options.device)
         with claim(run) as is_finished:
             if not is_finished:
                 trained = stages.train(run, experiment)

@@ -10,28 +10,24 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
-from gliobench.config.labels import MODALITIES
 from gliobench.config.texts import map_texts, texts_in
 from gliobench.errors import InputError, bulleted
 from gliobench.io.files import file_digest
-from gliobench.models.building import contract_of
 from gliobench.models.factories import explain
+from gliobench.models.probing import CHANGED_CODE, take_probe
 from gliobench.models.source import ModelSource, find_source, import_root
 from gliobench.pipeline.ensemble import Ensemble, Member
 from gliobench.results.folder import RunFolder
 from gliobench.results.package import PackagedRun, PackageFile, PackageFolder, anonymous
 from gliobench.results.redaction import placeholder, without_paths
-from gliobench.runtime.process_state import seed_torch
 
 CPU = torch.device("cpu")
 
 # A shorter ID, like "7" or "case", would be found in any program.
 _SHORTEST_TELLING_ID = 5
 _QUOTED_PATH = re.compile(r"""["'](/[^"'\n]{2,200})["']""")
-_TRIAL = "import sys; from gliobench.pipeline.packaging import save_trial; save_trial(*sys.argv[1:])"
+_TRIAL = "import sys; from gliobench.pipeline.packaging import try_package; try_package(sys.argv[1])"
 
 
 def write_package(ensemble: Ensemble, folder: PackageFolder, included: Sequence[Path]) -> ModelSource:
@@ -59,13 +55,15 @@ def write_package(ensemble: Ensemble, folder: PackageFolder, included: Sequence[
         assert member.result is not None
         folder.weights(index).parent.mkdir(exist_ok=True)
         shutil.copyfile(member.weights, folder.weights(index))
-        result = without_paths(member.result).replace(scores={})  # a small test part's means are a patient's scores
+        probe = member.result.network_probe or take_probe(member.load(CPU).network, member.method.recipe.data.patch)
+        # A small test part's means are a patient's scores.
+        result = without_paths(member.result).replace(scores={}, network_probe=probe)
         runs.append(
             PackagedRun(result=result, factory=str(member.method.model.factory), seen=anonymous(member.seen_cases()))
         )
     folder.seal(PackageFile(runs=runs, files=files))
     if any(member.result and member.result.model_digest for member in members):
-        _check_self_contained(ensemble, folder, roots)
+        _check_self_contained(folder, roots)
     return source
 
 
@@ -122,40 +120,24 @@ def _is_users_file(path: str) -> bool:
     return not path.startswith(("/proc/", "/sys/", "/etc/")) and os.path.isfile(path)  # noqa: PTH113, never raises
 
 
-def _check_self_contained(ensemble: Ensemble, folder: PackageFolder, roots: list[Path]) -> None:
-    """Run the package in a new process and an empty folder, where the author's files cannot be found."""
+def _check_self_contained(folder: PackageFolder, roots: list[Path]) -> None:
+    """Load the package in a new process and an empty folder, where the author's files cannot be found."""
     entries = [Path(entry).absolute() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(entry) for entry in entries if entry not in roots)}
     with TemporaryDirectory() as empty:
-        command = [sys.executable, "-P", "-c", _TRIAL, str(folder.path.absolute()), "trial.safetensors"]
+        command = [sys.executable, "-P", "-c", _TRIAL, str(folder.path.absolute())]
         trial = subprocess.run(command, cwd=empty, env=environment, capture_output=True, text=True, check=False)
-        if trial.returncode:
-            problem = "\n".join(trial.stderr.strip().splitlines()[-2:])
-        else:
-            theirs, ours = load_file(Path(empty, "trial.safetensors")), _trial_logits(ensemble)
-            if all(torch.allclose(theirs[key], ours[key], rtol=1e-3, atol=1e-3, equal_nan=True) for key in ours):
-                return
-            problem = "It computes other logits than the run does."
-    raise InputError(
-        f"The package would not work away from this machine's files:{bulleted([problem])}"
-        "Give each file that the model reads, or imports under a computed name, with --include FILE."
-    )
+    if trial.returncode:
+        problem = "\n".join(trial.stderr.strip().splitlines()[-2:])
+        raise InputError(
+            f"The package would not work away from this machine's files:{bulleted([problem])}"
+            "Give each file that the model reads, or imports under a computed name, with --include FILE."
+        )
 
 
-def save_trial(package: str, out: str) -> None:
+def try_package(package: str) -> None:
+    """Loading a network holds it to its probe."""
     try:
-        save_file(_trial_logits(Ensemble(package, CPU)), out)
+        Ensemble(package, CPU)
     except Exception as error:
-        sys.exit(str(error) if isinstance(error, InputError) else explain(error))
-
-
-@torch.no_grad()
-def _trial_logits(ensemble: Ensemble) -> dict[str, Tensor]:
-    logits = {}
-    for index, member in enumerate(ensemble.members):
-        seed_torch(0, CPU)
-        network, recipe = member.load(CPU).network.eval(), member.method.recipe
-        contract = contract_of(network)
-        sides = recipe.data.patch if recipe.infer.tiled or contract.size else [2 * contract.side_multiple] * 3
-        logits[str(index)] = network(torch.randn(1, len(MODALITIES), *sides)).contiguous()
-    return logits
+        sys.exit(str(error).partition(CHANGED_CODE)[0] if isinstance(error, InputError) else explain(error))

@@ -20,6 +20,7 @@ from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import Fold, evaluation_split, plan_evaluation, plan_training, training_splits
 from gliobench.pipeline.resuming import is_continued_by
+from gliobench.pipeline.stored_code import as_stored, stored_digest
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
 from gliobench.results.run import start_cross_validation
@@ -67,8 +68,9 @@ class PlannedRun:
 
 
 def plan_training_runs(experiment: Experiment, cohort: Cohort, fold: Fold, options: RunOptions) -> list[PlannedRun]:
-    runs = []
-    for split in training_splits(experiment, cohort, fold):
+    runs, splits = [], training_splits(experiment, cohort, fold)
+    experiment = as_stored(experiment, cohort, splits, lambda plan: _run_folder(plan, options.out, fold == "all"))
+    for split in splits:
         requested = plan_training(experiment, cohort, split)
         if len(set(distributed.all_gather((requested.data_digest, requested.split_digest)))) > 1:
             raise InputError("The processes have found different scans. Give every machine the same --data.")
@@ -94,6 +96,8 @@ def plan_evaluation_run(
     if ensemble.results:  # for weights from elsewhere, the task has said whether skulls are expected
         ensemble.check_skulls([cohort.cases[case] for case in split.parts])
     plan = plan_evaluation(ensemble, task, cohort, split, name=name, tuned_on_val=tuned_on_val)
+    known_by = stored_digest(ensemble.members[0].method.model, [plan], lambda old: _run_folder(old, options.out, False))
+    plan = plan.replace(model_digest=known_by)
     folder = _run_folder(plan, options.out, among_folds=False)
     finished = folder.stored_plan() if folder.result_file.exists() else None
     return PlannedRun(finished if finished and is_continued_by(finished, plan) else plan, cohort, split, folder)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from gliobench.config.labels import find_scheme
+from gliobench.config.probe import Probe
 from gliobench.config.protocols import find_protocol
 from gliobench.config.recipe import Precision
 from gliobench.config.task import Task
@@ -18,6 +19,7 @@ from gliobench.data.cohort import Cohort, load_cohort
 from gliobench.inference.cost import Cost, count_cost
 from gliobench.inference.segmenter import Predictor, write_predictions
 from gliobench.io.files import file_digest, write_atomically
+from gliobench.models.probing import take_probe
 from gliobench.models.weights import save_weights
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
@@ -52,7 +54,7 @@ class TrainedNetworks:
     weights_digest: str
     steps: int
     weights_step: int
-    probe: list[float] | None = None
+    probe: Probe | None = None
     """The network's output on a fixed input."""
 
 
@@ -94,6 +96,7 @@ class Stages:
             weights_digest=distributed.on_rank_zero(lambda: file_digest(folder.weights)),
             steps=progress.step,
             weights_step=progress.best_step if recipe.train.keep == "best" else progress.step,
+            probe=take_probe(learner.network, recipe.data.patch),
         )
 
     def learner(self, run: PlannedRun, experiment: Experiment) -> Learner:

@@ -14,7 +14,7 @@ from gliobench.scoring.table import Scores, by_case_csv, read_rows
 RUNS = Path("runs")
 
 _DIGEST_MEANINGS = {
-    "model_digest": "the model's source file has changed",
+    "model_digest": "the model's code has changed",
     "pretrained_digest": "it started from other weights",
     "evaluates": "it is not an evaluation of the same weights and settings",
     "data_digest": "the scans or their labels have changed",

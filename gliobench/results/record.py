@@ -7,6 +7,7 @@ from typing import Literal, Self
 
 from pydantic import Field, JsonValue
 
+from gliobench.config.probe import Probe
 from gliobench.config.recipe import HARDWARE_KEYS, Recipe
 from gliobench.config.schema import Frozen, Table, flatten
 from gliobench.config.task import SchemeName, Task
@@ -61,7 +62,7 @@ class Plan(Stored):
     given_name: str | None = Field(default=None, min_length=1)
     """The row's name, from `--name`."""
     model_digest: str | None = None
-    """The digest of the source file of a model that does not ship with gliobench."""
+    """The digest of the code of a model that does not ship with gliobench."""
     pretrained_digest: str | None = None
     """The digest of the weights that training started from. None means from scratch."""
     evaluates: list[str] = Field(default_factory=list)
@@ -183,7 +184,7 @@ class Result(Plan):
     """The training steps taken. Early stopping can make them fewer than planned."""
     weights_step: int
     weights_digest: str
-    network_probe: list[float] | None = None
+    network_probe: Probe | None = None
     """The network's output on a fixed input, which shows whether today's code still computes the same thing."""
     seconds: dict[str, float]
     peak_memory_bytes: int

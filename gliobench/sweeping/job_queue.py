@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
+import torch
+
 from gliobench.config.recipe import AFTER_TRAINING
 from gliobench.config.schema import Table, setting_text
 from gliobench.data.cohort import Cohort, data_folder, load_cohort
@@ -13,6 +15,7 @@ from gliobench.models.registry import differences
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import Fold, check_fold, plan_training, training_splits
 from gliobench.pipeline.resuming import is_continued_by
+from gliobench.pipeline.stored_code import as_stored, check_finished
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
 from gliobench.sweeping.jobs import Failure, Job
@@ -73,9 +76,12 @@ class JobQueue:
             shared.append("--partial")
         recipe, folders = ["--recipe", combination.recipe] if combination.recipe else [], []
         for experiment, fold in product(experiments, folds):
-            for split in training_splits(experiment, cohort, fold):
-                plan = plan_training(experiment, cohort, split)
+            splits = training_splits(experiment, cohort, fold)
+            known = as_stored(experiment.fitted_to(cohort), cohort, splits, lambda plan: RunFolder(RUNS / plan.name))
+            for split in splits:
+                plan = plan_training(known, cohort, split)
                 run = RUNS / plan.name
+                check_finished(RunFolder(run), plan, known, torch.device("cpu"))
                 if not _is_finished(run, plan):
                     fold_and_seed = ["--fold", str(plan.fold), "--seed", str(plan.seed)]
                     self._queue(

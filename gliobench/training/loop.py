@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gliobench.config.probe import Probe
 from gliobench.errors import InputError
 from gliobench.io.files import write_atomically
+from gliobench.models.probing import check_probe, take_probe
 from gliobench.runtime import distributed
 from gliobench.runtime.allocator import with_memory_reused
 from gliobench.runtime.process_state import seed_torch
@@ -190,6 +192,7 @@ class Trainer:
             "learner": self.learner.state_dict(),
             "progress": asdict(self.progress),
             "best": self.best_weights,
+            "probe": take_probe(self.learner.network, self.recipe.data.patch).model_dump(),
         }
         write_atomically(self.checkpoint, encode(state))
 
@@ -200,6 +203,8 @@ class Trainer:
                 state = decode(content)
                 self.learner.load_state_dict(state["learner"])
                 self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
+                probe = Probe(**state["probe"]) if "probe" in state else None
+            check_probe(probe, self.learner.network, self.checkpoint, "remove the checkpoint to train from the start")
             log.info(f"Resuming at step {self.progress.step:,} of {self.steps:,}.")
         # The steps after the checkpoint will be repeated, so drop their lines from the log.
         progress = self.progress

@@ -94,9 +94,9 @@ def test_options_come_from_the_signature_and_an_edit_makes_a_new_run(cohort):
     assert first.result.recipe.model == {"width": 4}
     with pytest.raises(InputError, match=r"Did you mean 'model\.width'"):
         run("mine:build", cohort, **{"model.widht": 4})
-    write("mine.py", "# edited")
+    write("mine.py", "build.__defaults__ = (8, nn.Tanh)")
     assert run("mine:build", cohort, **{"model.width": 4}).folder != first.folder
-    with pytest.raises(InputError, match=r"mine\.py has changed"):
+    with pytest.raises(InputError, match="no longer computes"):
         gliobench.predict(first.folder, data=cohort, out="maps")
 
 

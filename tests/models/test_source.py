@@ -38,7 +38,7 @@ def test_every_form_of_import_is_followed_and_nothing_else_is_taken():
 def test_a_module_on_the_import_path_is_the_users_too(monkeypatch):
     monkeypatch.syspath_prepend("lab/blocks")
     Path("sizes.py").write_text("import conv")
-    assert list(map(str, find_source("sizes", Path("sizes.py")).files)) == ["conv.py", "sizes.py"]
+    assert sorted(map(str, find_source("sizes", Path("sizes.py")).files)) == ["conv.py", "sizes.py"]
 
 
 def test_a_file_that_does_not_parse_is_named():

@@ -1,0 +1,57 @@
+"""Holding a stored run to the code that made it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import torch
+
+from gliobench.data.cohort import Cohort
+from gliobench.data.splits import Split
+from gliobench.io.files import file_digest
+from gliobench.models.probing import check_probe
+from gliobench.models.registry import Model
+from gliobench.models.weights import load_weights
+from gliobench.pipeline.experiment import Experiment
+from gliobench.pipeline.planning import plan_training
+from gliobench.pipeline.resuming import is_continued_by
+from gliobench.results.folder import RunFolder
+from gliobench.results.record import Plan
+from gliobench.runtime import distributed
+
+
+@distributed.rank_zero_only
+def stored_digest(model: Model, plans: Iterable[Plan], folder_of: Callable[[Plan], RunFolder]) -> str | None:
+    """The digest that the runs of `plans` know `model` by.
+
+    Earlier releases digested the bytes of the model's one file. A run that they began keeps that digest, which is
+    part of its folder's name, and so do the other folds of its cross-validation.
+    """
+    if model.source_digest is None:
+        return None
+    of_bytes = file_digest(model.factory.file)
+    stored = (folder_of(plan.replace(model_digest=of_bytes)).stored_plan() for plan in plans)
+    return of_bytes if any(plan and plan.model_digest == of_bytes for plan in stored) else model.source_digest
+
+
+def as_stored(
+    experiment: Experiment, cohort: Cohort, splits: list[Split], folder_of: Callable[[Plan], RunFolder]
+) -> Experiment:
+    """`experiment`, with its model's `stored_digest`."""
+    method, plans = experiment.method, (plan_training(experiment, cohort, split) for split in splits)
+    known_by = stored_digest(method.model, plans, folder_of)
+    if known_by == method.model.source_digest:
+        return experiment
+    return replace(experiment, method=replace(method, model=replace(method.model, source_digest=known_by)))
+
+
+@distributed.rank_zero_only
+def check_finished(folder: RunFolder, plan: Plan, experiment: Experiment, device: torch.device) -> None:
+    """A finished run answers the command only if today's code computes the same from its weights."""
+    if not (folder.result_file.exists() and folder.weights.exists()):  # weights may be removed to save space
+        return
+    result = folder.result()
+    if result.network_probe and is_continued_by(result, plan):
+        network = experiment.network(result.recipe)
+        load_weights(network, folder.weights)
+        advice = "give another --out, or remove that folder, to train the new network"
+        check_probe(result.network_probe, network.to(device), folder.weights, advice)
