@@ -10,7 +10,7 @@ from gliobench.config.task import find_task
 from gliobench.data.cache import cache_folder
 from gliobench.data.cohort import load_cohort
 from gliobench.data.manifests import PARTS, Part
-from gliobench.data.splits import split_cases
+from gliobench.data.splits import split_cases, with_val_part
 from gliobench.errors import InputError, unknown
 from gliobench.io.files import PathLike
 from gliobench.models.registry import find_model, shared_recipe
@@ -56,8 +56,11 @@ def dataset(
         # An absolute path, since the dataset outlives this call, and the caller may change folder.
         cohort = load_cohort(chosen_task, data, cache_folder(cache).absolute(), jobs, partial)
         split = split_cases(chosen_task, cohort.patients, fold, cohort.manifest)
+        split = with_val_part(split, cohort.patients, chosen_recipe.train.val_share)
         if not (cases := [cohort.cases[case] for case in split.cases(part)]):
-            raise InputError(f"This split of {chosen_task.name} has no {part} part.")
+            raise InputError(
+                f"This split of {chosen_task.name} has no {part} part. The setting train.val_share makes one."
+            )
         class_indices = LabelScheme.of(dict(enumerate(cohort.scheme.anatomy.tissues)))
         arguments = cases, cohort.scheme, chosen_recipe, stated or class_indices, labels == "regions"
         return Patches(*arguments, seed=seed) if part == "train" else WholeCases(*arguments)

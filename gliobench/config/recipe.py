@@ -268,6 +268,8 @@ class Train(Frozen):
     """Activation checkpointing: save memory by recomputing activations in the backward pass, to the same result."""
     ema: Fraction = 0.0
     """The decay of an exponential moving average of the weights, which is what is validated and kept; 0 for none."""
+    val_share: Fraction = 0.0
+    """Where a task has no `val` part, the fraction of the training patients that is held out to make one."""
     validations: NonNegativeInt = 10
     """How many times the `val` part, where there is one, is scored during the run."""
     keep: Literal["last", "best"] = "last"
@@ -318,6 +320,19 @@ class Infer(Frozen):
     """The modalities that the network is shown. Any other is set to 0, as `augment.drop_modality` does in training."""
 
 
+class LesionSizes(Frozen):
+    """A volume for each region that any task has."""
+
+    wt: NonNegativeInt = 0
+    tc: NonNegativeInt = 0
+    et: NonNegativeInt = 0
+    netc: NonNegativeInt = 0
+    snfh: NonNegativeInt = 0
+    rc: NonNegativeInt = 0
+    cc: NonNegativeInt = 0
+    ed: NonNegativeInt = 0
+
+
 class Post(Frozen):
     """Post-processing of the predicted label map."""
 
@@ -327,6 +342,8 @@ class Post(Frozen):
     """Remove connected components of the tumour that are smaller than this fraction of the largest one."""
     min_enhancing: NonNegativeInt = 0
     """If a case has fewer enhancing voxels than this, relabel them as necrosis."""
+    min_lesion_mm3: LesionSizes = LesionSizes()
+    """A region's connected components that are smaller than this are relabelled as the tissue around them."""
 
 
 class Recipe(Frozen):

@@ -87,6 +87,22 @@ def every_split(task: Task, patients: Mapping[str, str], manifest: Manifest | No
     )
 
 
+def with_val_part(split: Split, patients: Mapping[str, str], share: float) -> Split:
+    """`split` with `share` of its training patients moved to `val`, unless it has such a part already.
+
+    The choice depends on nothing but the patients, so every model and seed validates on the same ones.
+    """
+    if not share or split.cases("val"):
+        return split
+    trained = sorted({patients[case] for case in split.cases("train")}, key=lambda patient: digest(["val", patient]))
+    if len(trained) < 2:
+        raise InputError(f"Fold {split.fold} has one patient to train on, so train.val_share can hold nobody out.")
+    held_out = set(trained[: min(max(1, round(share * len(trained))), len(trained) - 1)])
+    return Split(
+        split.fold, {case: "val" if patients[case] in held_out else part for case, part in split.parts.items()}
+    )
+
+
 def _parts_from_folds(folds: Mapping[str, int], patients: Mapping[str, str], fold: int) -> dict[str, Part]:
     """Split by the shipped folds. If a test scan has an identical copy in another fold, the copy is dropped."""
     tested = {patient for case, patient in patients.items() if folds[case] == fold}

@@ -9,7 +9,7 @@ from gliobench.config.recipe import Recipe
 from gliobench.config.task import FOLDS, Task
 from gliobench.data.cohort import Cohort
 from gliobench.data.manifests import PARTS
-from gliobench.data.splits import Split, every_split, split_cases
+from gliobench.data.splits import Split, every_split, split_cases, with_val_part
 from gliobench.errors import InputError, abridged
 from gliobench.io.files import digest
 from gliobench.models.registry import Method
@@ -36,11 +36,13 @@ def training_splits(experiment: Experiment, cohort: Cohort, fold: Fold) -> list[
         splits = every_split(task, cohort.patients, cohort.manifest)
     else:
         splits = [split_cases(task, cohort.patients, fold, cohort.manifest)]
+    splits = [with_val_part(split, cohort.patients, experiment.method.recipe.train.val_share) for split in splits]
     for split in splits:
         if experiment.method.recipe.train.needs_validation and not split.cases("val"):
             raise InputError(
                 f"train.keep=best and train.patience need a val part, and this split of {task.name} has none.\n"
-                "The test part never chooses a checkpoint: use train.keep=last and train.patience=0."
+                "The test part never chooses a checkpoint: set train.val_share, "
+                "or use train.keep=last and train.patience=0."
             )
         if copies := [case for case in cohort.cases if case not in split.parts]:
             log.warning(f"Left out of training, since a test case has the same scans: {abridged(copies)}.")
