@@ -66,7 +66,9 @@ def _departure(probe: Probe, network: nn.Module) -> str | None:
         return f"it has {len(logits)} output channels, where it had {len(stored)}"
     allowed = TOLERANCE * np.ptp(stored, axis=1) + _ROUNDING * (1 + np.abs(stored).max()) + _NOISE_MARGIN * probe.noise
     errors = np.abs(logits - stored).max(axis=1)
-    return f"its logits on a fixed input differ by up to {errors.max():.2g}" if (errors > allowed).any() else None
+    if (errors > allowed).any():
+        return f"a fixed input gives other logits, by up to {errors.max():.2g}"
+    return None
 
 
 def _logits(network: nn.Module, sides: tuple[int, int, int], seed: int = 0) -> Array:
@@ -87,7 +89,7 @@ def _fixed_scans(sides: tuple[int, int, int]) -> Array:
     """Like normalised scans: noisy blocks of dark and bright tissue, and 0 outside a brain."""
     random = np.random.RandomState(0)
     blocks = 1.5 * random.standard_normal((len(MODALITIES), *(-(-side // _BLOCK) for side in sides)))
-    tissue = blocks[np.ix_(range(len(MODALITIES)), *(np.arange(side) // _BLOCK for side in sides))]
+    tissue = blocks[np.ix_(np.arange(len(MODALITIES)), *(np.arange(side) // _BLOCK for side in sides))]
     in_brain = reduce(np.add.outer, [np.linspace(-1, 1, side) ** 2 for side in sides]) < 1.5
     return np.asarray((tissue + 0.5 * random.standard_normal(tissue.shape)) * in_brain, np.float32)[None]
 
