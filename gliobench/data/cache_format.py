@@ -7,6 +7,10 @@ checksum, plane by plane, so that damage is found without reading whole files at
 """
 
 import hashlib
+import io
+import json
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +18,6 @@ from typing import Any
 
 import deflate
 import numpy as np
-from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gliobench.config.arrays import Array
@@ -26,6 +29,8 @@ from gliobench.data.intensities import Scaling, scalings
 from gliobench.data.loading import LoadedCase
 from gliobench.data.scan_checks import sign_of_skull
 from gliobench.io.nifti import Geometry
+
+_DTYPES = {"U8": "u1", "I16": "<i2", "I64": "<i8", "F32": "<f4"}
 
 
 class DamagedEntryError(Exception):
@@ -88,45 +93,71 @@ def pack(case: LoadedCase, sources: str) -> tuple[bytes, CaseSummary]:
 
 
 def read_summary(path: Path) -> CaseSummary:
-    with _opened(path) as file:
-        metadata = file.metadata() or {}
+    with _opened(path) as entry:
+        metadata = entry.header["__metadata__"]
         if metadata["checksum"] != str(deflate.crc32(metadata["summary"].encode())):
             raise DamagedEntryError
         return CaseSummary.model_validate_json(metadata["summary"])
 
 
 def read_array(path: Path, summary: CaseSummary, name: str) -> Array:
-    with _opened(path) as file:
-        return _verified(file.get_tensor(name), summary.checksums[name])
+    with _opened(path) as entry:
+        return _verified(entry.rows(name), summary.checksums[name])
 
 
 def read_scans(path: Path, summary: CaseSummary, window: Window, flipped_axes: tuple[int, ...]) -> Array:
     brain = summary.brain
     (planes, *in_window), (depths, *in_brain) = window.overlap(brain)
-    with _opened(path) as file:
+    with _opened(path) as entry:
         packed_mask, starts, checksums = (
-            _verified(file.get_tensor(name), summary.checksums[name])
-            for name in ("mask", "plane_starts", "plane_checksums")
+            _verified(entry.rows(name), summary.checksums[name]) for name in ("mask", "plane_starts", "plane_checksums")
         )
-        stored, starts = file.get_slice("voxels"), starts.tolist()
         masks = np.unpackbits(packed_mask[depths], axis=-1, count=brain.shape[-1]).view(bool)
-        scans = np.zeros((*window.shape, len(MODALITIES)), stored[:1].dtype)
-        voxel_view = np.flip(_one_element_per_voxel(scans), flipped_axes)
+        scans = np.zeros((*window.shape, len(MODALITIES)), entry.dtype("voxels"))
+        voxel_view, starts = np.flip(_one_element_per_voxel(scans), flipped_axes), starts.tolist()
         for target, depth, mask in zip(voxel_view[planes], range(brain.shape[0])[depths], masks, strict=True):
             if starts[depth] < starts[depth + 1]:
-                voxels = _verified(stored[starts[depth] : starts[depth + 1]], checksums[depth])
+                voxels = _verified(entry.rows("voxels", starts[depth], starts[depth + 1]), checksums[depth])
                 plane = np.zeros(mask.shape, voxel_view.dtype)
                 plane[mask] = _one_element_per_voxel(voxels)
                 target[*in_window] = plane[*in_brain]
     return scans
 
 
+class _Entry:
+    """A safetensors file, read by system calls, during which Python's other threads run.
+
+    safetensors' own reader maps the file and holds the interpreter lock through every page fault, so a slow disk would
+    stop the thread that drives the GPU.
+    """
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.file, self.size = file, os.fstat(file.fileno()).st_size
+        self.header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), self.size)))
+        self.arrays_start = file.tell()
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return np.dtype(_DTYPES[self.header[name]["dtype"]])
+
+    def rows(self, name: str, start: int = 0, stop: int | None = None) -> Array:
+        """`array[start:stop]`, for the array of that name."""
+        (length, *row_shape), (first_byte, end) = self.header[name]["shape"], self.header[name]["data_offsets"]
+        row_bytes = math.prod(row_shape) * self.dtype(name).itemsize
+        if not length * row_bytes == end - first_byte <= self.size:
+            raise DamagedEntryError
+        rows = np.empty(((length if stop is None else stop) - start, *row_shape), self.dtype(name))
+        self.file.seek(self.arrays_start + first_byte + start * row_bytes)
+        if self.file.readinto(rows.reshape(-1).data) != rows.nbytes:
+            raise DamagedEntryError
+        return rows
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[_Entry]:
     try:
-        with safe_open(path, "numpy") as file:
-            yield file
-    except (FileNotFoundError, SafetensorError, KeyError, ValueError):
+        with path.open("rb") as file:
+            yield _Entry(file)
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
         raise DamagedEntryError from None
 
 

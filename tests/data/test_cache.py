@@ -1,3 +1,8 @@
+import re
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +10,7 @@ import torch
 import gliobench
 from gliobench import InputError
 from gliobench.data.boxes import Window
+from gliobench.data.cache_format import DamagedEntryError, read_array, read_scans, read_summary
 from gliobench.inference.normalisation import normalise
 from tests.support import BRATS_AFFINE, MODALITIES, REAL, load, needs_real_data, rewrite, save
 
@@ -120,3 +126,39 @@ def test_a_file_that_changes_under_a_run_is_noticed(cohort):
     for use in (cached.check_unchanged, cached.tumour):
         with pytest.raises(InputError, match="Toy_000 have changed since this command began"):
             use()
+
+
+@pytest.mark.skipif(not Path("/proc/thread-self/io").exists(), reason="needs Linux's count of the bytes read")
+def test_voxels_come_through_reads_which_let_other_threads_run(toy):
+    """Python releases the interpreter lock around a read, but cannot around a page fault of a mapped file."""
+
+    def bytes_read():
+        return int(re.search(r"rchar: (\d+)", Path("/proc/thread-self/io").read_text())[1])
+
+    case = toy.cases["Toy_001"]
+    for read, stored in (
+        (lambda: whole(case), 8 * case.summary.brain_voxels),
+        (case.tumour, case.tumour().size),
+        (case.brain_mask, case.brain_mask().size // 8),
+    ):
+        before = bytes_read()
+        read()
+        assert bytes_read() - before >= stored
+
+
+def test_a_damaged_header_or_a_cut_entry_never_gives_other_voxels(phantoms):
+    case = gliobench.prepare("custom", data=phantoms / "Toy_000").cases["Toy_000"]
+    window, content = Window.spanning(case.summary.brain, 8), case.path.read_bytes()
+
+    def contents():
+        arrays = [read_array(case.path, case.summary, name) for name in ("mask", "tumour")]
+        arrays.append(read_scans(case.path, case.summary, window, ()))
+        return read_summary(case.path), [(array.shape, array.dtype, array.tobytes()) for array in arrays]
+
+    expected, header_end = contents(), 8 + int.from_bytes(content[:8], "little")
+    places = [*range(8), *range(header_end - 450, header_end)]
+    flipped = (content[:at] + bytes([content[at] ^ bit]) + content[at + 1 :] for at in places for bit in (1, 8))
+    for damaged in chain(flipped, (content[:length] for length in (0, 5, 100, header_end, len(content) - 1))):
+        case.path.write_bytes(damaged)
+        with suppress(DamagedEntryError):
+            assert contents() == expected
