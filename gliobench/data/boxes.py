@@ -6,6 +6,8 @@ import numpy as np
 
 from gliobench.config.arrays import Array
 
+_ROWS_APART = 40
+
 
 class Box(NamedTuple):
     """From `start` up to but not including `stop`, on each of three axes."""
@@ -43,7 +45,12 @@ def bounding_box(*volumes: Array) -> Box:
 def _nonzero_box(volume: Array) -> Box:
     # A bitwise OR runs at memory speed, which `any` does not. At worst, a -0.0 counts as non-zero and widens the box.
     bits = volume.view(f"u{volume.itemsize}")
-    planes = np.flatnonzero(np.bitwise_or.reduce(bits, axis=(1, 2)))
+    # The planes between two in which a few rows show something are in the box, and need not be read twice.
+    occupied = np.bitwise_or.reduce(bits[:, ::_ROWS_APART], axis=(1, 2))
+    seen = np.flatnonzero(occupied)
+    for unknown in (slice(seen[0]), slice(seen[-1] + 1, None)) if seen.size else (slice(None),):
+        occupied[unknown] = np.bitwise_or.reduce(bits[unknown], axis=(1, 2))
+    planes = np.flatnonzero(occupied)
     if not planes.size:
         return EMPTY_BOX
     projection = np.bitwise_or.reduce(bits[planes[0] : planes[-1] + 1], axis=0)

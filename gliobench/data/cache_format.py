@@ -13,6 +13,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +65,7 @@ class CaseSummary(Frozen):
 
 def pack(case: LoadedCase, sources: str) -> tuple[bytes, CaseSummary]:
     brain = bounding_box(*case.scans)
-    mask = np.logical_or.reduce([scan[brain.slices] != 0 for scan in case.scans])
-    columns = [_int16_if_lossless(scan[brain.slices][mask]) for scan in case.scans]
+    mask, columns = _brain_voxels(case.scans, brain)
     statistics = [scalings(column) for column in columns]
     voxels, starts = np.stack(columns, axis=1), np.cumsum([0, *map(np.count_nonzero, mask)])
     arrays = {
@@ -90,6 +90,17 @@ def pack(case: LoadedCase, sources: str) -> tuple[bytes, CaseSummary]:
     )
     text = summary.model_dump_json()
     return save(arrays | {"voxels": voxels}, {"summary": text, "checksum": str(deflate.crc32(text.encode()))}), summary
+
+
+def _brain_voxels(scans: list[Array], brain: Box) -> tuple[Array, list[Array]]:
+    """Where within `brain` any scan is not 0, and each scan's values there."""
+    masks, values = [], []
+    # Whole rows lie together in memory, and a plane of them stays in the processor's cache between the two steps.
+    for planes in zip(*(scan[brain.slices[:2]] for scan in scans), strict=True):
+        mask = reduce(np.logical_or, (plane != 0 for plane in planes))
+        masks.append(mask[:, brain.slices[2]])
+        values.append([plane[mask] for plane in planes])
+    return np.stack(masks), [_int16_if_lossless(np.concatenate(parts)) for parts in zip(*values, strict=True)]
 
 
 def read_summary(path: Path) -> CaseSummary:

@@ -20,11 +20,13 @@ class Scaling(NamedTuple):
 def scalings(voxels: Array) -> dict[Normalisation, Scaling]:
     """Each normalisation's statistics for int16 or float32 `voxels`. An absent modality is all zeros."""
     if voxels.dtype == np.int16:
-        counts = np.fft.fftshift(np.bincount(voxels.view(np.uint16), minlength=2**16))
-        values = np.arange(-(2**15), 2**15)
+        histogram = np.zeros(2**16, np.intp)
+        np.add.at(histogram, voxels.view(np.uint16), 1)  # unlike `bincount`, without a copy four times the size
+        values = np.sort(np.flatnonzero(histogram != 0).astype(np.int16))
+        counts = histogram[values]
     else:
         values, counts = np.unique(voxels, return_counts=True)
-    present = (values != 0) & (counts > 0)
+    present = values != 0
     if not present.any():
         return dict.fromkeys(get_args(Normalisation), Scaling(0.0, 0.0, 0.0, 1.0))
     values, counts = values[present].astype(np.float64), counts[present]

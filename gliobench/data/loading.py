@@ -73,8 +73,7 @@ def load_case(case: Case) -> LoadedCase | list[str]:
         return list(errors)
     if (outside := share_outside(labels, tumour, list(scans.values()))) > _MOST_TUMOUR_OUTSIDE:
         return [f"{outside:.0%} of {case.label} lies outside the brain, so it is shifted, mirrored or of another case."]
-    absent = np.zeros(shape, np.int16)
-    in_order = [scans.get(modality, absent) for modality in MODALITIES]
+    in_order = [scans[modality] if modality in scans else np.zeros(shape, np.int16) for modality in MODALITIES]
     shifted = {modality: background for modality, background in backgrounds.items() if background}
     return LoadedCase(first.geometry, in_order, tumour, labels, values, shifted)
 

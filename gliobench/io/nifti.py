@@ -7,7 +7,7 @@ import math
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -146,11 +146,18 @@ class Volume:
         own = self.geometry
         if own == grid:
             return self.voxels
-        transform = orientations.ornt_transform(own.axes, grid.axes)
-        affine = own.affine @ orientations.inv_ornt_aff(transform, own.shape)
-        voxels = _reorient(self.voxels, own.axes, grid.axes)
-        same = voxels.T.shape == grid.shape and np.allclose(affine, grid.affine, rtol=0, atol=TOLERANCE_MM)
-        return voxels if same else None
+        same = _is_same_grid(own.model_dump_json(), grid.model_dump_json())
+        return _reorient(self.voxels, own.axes, grid.axes) if same else None
+
+
+@lru_cache(maxsize=64)
+def _is_same_grid(*geometries: str) -> bool:
+    """Whether two geometries have their voxels in the same places, in whatever order."""
+    own, grid = map(Geometry.model_validate_json, geometries)
+    transform = orientations.ornt_transform(own.axes, grid.axes)
+    affine = own.affine @ orientations.inv_ornt_aff(transform, own.shape)
+    shape = tuple(own.shape[axis] for axis in np.argsort(transform[:, 0]))
+    return shape == grid.shape and np.allclose(affine, grid.affine, rtol=0, atol=TOLERANCE_MM)
 
 
 def aligned(volume: Volume, grid: Geometry, whose: str, assume_aligned: bool) -> Array:
@@ -168,6 +175,8 @@ def aligned(volume: Volume, grid: Geometry, whose: str, assume_aligned: bool) ->
 
 
 def _reorient(voxels: Array, start: Array, end: Array) -> Array:
+    if np.array_equal(start, end):
+        return voxels
     return np.asarray(orientations.apply_orientation(voxels.T, orientations.ornt_transform(start, end)).T)
 
 
@@ -189,8 +198,8 @@ def read_volumes(path: Readable, count: int) -> list[Volume]:
 
 
 def _read(file: BinaryIO, path: str, volume_count: int, gzipped: bool) -> list[Volume]:
-    header = _read_header((gzip.GzipFile(fileobj=file) if gzipped else file).read(Nifti2Header.sizeof_hdr))
-    shape, dtype, offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
+    layout, texts = _read_header((gzip.GzipFile(fileobj=file) if gzipped else file).read(Nifti2Header.sizeof_hdr))
+    shape, dtype, offset = layout.shape, layout.dtype, layout.offset
     voxel_count = math.prod(shape)
     if len(shape) < 3 or math.prod(shape[3:]) != volume_count or min(shape) < 1 or dtype.kind not in "uif":
         expected = "one 3-D volume of numbers, not one-hot channels, probabilities or stacked modalities"
@@ -203,19 +212,18 @@ def _read(file: BinaryIO, path: str, volume_count: int, gzipped: bool) -> list[V
             f"{path} claims {shape} voxels in {size:,} bytes; "
             f"the limit is {MAX_VOXELS:,} voxels and {MAX_BYTES:,} bytes."
         )
-    geometry = Geometry.of(header)
+    geometry = layout.geometry
     if np.isnan(geometry.axes).any():
         raise InputError(f"The header of {path} does not say where its axes point. Export it again.")
     check_voxel_size(geometry.spacing_mm[::-1], f"The header of {path}")
 
     content = _gunzip(file, size) if gzipped else _read_start(file, size)
     voxels = np.frombuffer(content, dtype, voxel_count, offset).reshape(volume_count, *shape[2::-1])
-    slope, intercept = header.get_slope_inter()
+    slope, intercept = layout.header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         voxels = voxels * np.float32(slope) + np.float32(intercept)
         if dtype.kind != "f" and slope != 1:  # storing floats as scaled integers leaves 0 off by up to half a step
             voxels[np.abs(voxels) <= abs(slope) / 2] = 0
-    texts = [header[field].item().decode("latin-1") for field in ("descrip", "aux_file")]
     return [Volume(path, volume, geometry, *texts) for volume in voxels]
 
 
@@ -228,14 +236,35 @@ def check_voxel_size(spacing_mm: Array, source: str) -> None:
         )
 
 
-def _read_header(start: bytes) -> Nifti1Header:
+class _Layout:
+    """How a header says that the voxels are stored."""
+
+    def __init__(self, header: Nifti1Header) -> None:
+        header.check_fix(logger=_SILENT_LOGGER)
+        self.header = header
+        self.shape, self.dtype, self.offset = header.get_data_shape(), header.get_data_dtype(), header.get_data_offset()
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry.of(self.header)
+
+
+def _read_header(start: bytes) -> tuple[_Layout, list[str]]:
+    """What the header at the `start` of a file says of its voxels, and its fields of free text."""
     kinds: list[type[Nifti1Header]] = [Nifti1Header, Nifti2Header]
     for kind in kinds:
         header = kind(start[: kind.sizeof_hdr], check=False)
         if header["magic"] == kind.single_magic:
-            header.check_fix(logger=_SILENT_LOGGER)
-            return header
+            texts = [header[field].item().decode("latin-1") for field in ("descrip", "aux_file")]
+            header["descrip"] = header["aux_file"] = ""
+            return _layout(kind, header.binaryblock), texts
     raise ValueError
+
+
+@lru_cache(maxsize=64)
+def _layout(kind: type[Nifti1Header], header: bytes) -> _Layout:
+    """Cached, since a cohort's headers differ in little but their text, and checking one is as slow as unpacking."""
+    return _Layout(kind(header, check=False))
 
 
 def _read_start(file: BinaryIO, size: int) -> bytes:

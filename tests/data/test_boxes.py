@@ -13,6 +13,15 @@ def test_bounding_box_spans_all_volumes(dtype):
     assert bounding_box(empty) == EMPTY_BOX
 
 
+def test_bounding_box_misses_no_stray_voxel():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        volume = np.zeros((12, 45, 5), np.uint8)
+        voxels = rng.integers(volume.shape, size=(rng.integers(1, 30), 3))
+        volume[*voxels.T] = 1
+        assert bounding_box(volume) == Box(tuple(voxels.min(0)), tuple(voxels.max(0) + 1))
+
+
 def test_a_window_reads_what_slicing_a_padded_volume_does():
     rng = np.random.default_rng(0)
     box = Box((25, 22, 28), (31, 32, 33))
