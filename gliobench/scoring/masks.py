@@ -38,23 +38,24 @@ class PackedMaps:
         )
         count = int(max(predicted.max(initial=0), true.max(initial=0))) + 1
 
-        # One array holds each voxel's pair of values at first, and then its bits.
-        bits_type = np.min_scalar_type(4 ** len(regions) - 1)
-        both_type = np.promote_types(bits_type, np.min_scalar_type(count**2 - 1))
-        packed = np.zeros([side + 2 * border for side in box.shape], both_type)
-        np.add(predicted * both_type.type(count), true, out=packed[(slice(border, -border),) * 3])
-        in_tumour = packed != 0
-        value_pairs = packed[in_tumour]
-        self.confusion = np.bincount(value_pairs, minlength=count**2).reshape(count, count)
-        self.confusion[0, 0] = truth.voxels.size - value_pairs.size
+        pair_type = np.min_scalar_type(count**2 - 1)
+        value_pairs = np.zeros([side + 2 * border for side in box.shape], pair_type)
+        np.add(predicted * pair_type.type(count), true, out=value_pairs[(slice(border, -border),) * 3])
+        # Counting and looking up take a step for each run of voxels with one pair of values, not for each voxel.
+        flat = value_pairs.ravel()
+        self._run_starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+        run_pairs, lengths = flat[self._run_starts], np.diff(self._run_starts, append=flat.size)
+        self.confusion = np.bincount(run_pairs, lengths, count**2).astype(np.int64).reshape(count, count)
+        self.confusion[0, 0] += truth.voxels.size - flat.size
 
         self._bits_of_pair = (
             _region_bits(prediction.scheme, regions)[:count, None]
             | _region_bits(truth.scheme, regions)[:count] << len(regions)
-        ).astype(bits_type)
-        packed[in_tumour] = self._bits_of_pair.take(value_pairs)
-        self.bits, self.grid = packed.astype(bits_type, copy=False), VoxelGrid(packed.shape, spacing_mm)
-        self._voxel_grid = self.grid if protocol.uses_spacing else VoxelGrid(packed.shape, np.ones(3))
+        ).astype(np.min_scalar_type(4 ** len(regions) - 1))
+        self._run_bits = self._bits_of_pair.take(run_pairs)
+        self.bits = self._run_bits.repeat(lengths).reshape(value_pairs.shape)
+        self.grid = VoxelGrid(value_pairs.shape, spacing_mm)
+        self._voxel_grid = self.grid if protocol.uses_spacing else VoxelGrid(self.grid.shape, np.ones(3))
 
     def masks(self, region: str) -> tuple["Mask", "Mask"]:
         """The predicted mask of a region, and the true one."""
@@ -81,10 +82,8 @@ class PackedMaps:
 
     @cached_property
     def run_ends(self) -> tuple[Array, Array]:
-        """The voxels that differ from the one before them, and the bits in which they do."""
-        flat = self.bits.ravel()
-        before = np.flatnonzero(flat[1:] != flat[:-1])
-        return (before + 1).astype(np.int32), flat[before] ^ flat[1:][before]
+        """The voxels whose values differ from those before them, and the bits in which they do."""
+        return self._run_starts[1:].astype(np.int32), self._run_bits[1:] ^ self._run_bits[:-1]
 
 
 class Mask:

@@ -14,6 +14,7 @@ from gliobench.config.arrays import Array
 from gliobench.scoring.distances import ROUNDING_MM, Surface, VoxelGrid, distances_at
 
 HD95_QUANTILE = 0.95
+_SUM_ROUNDING = 1e-10
 _HIGHEST_BIT = [max(code.bit_length() - 1, 0) for code in range(256)]
 
 
@@ -90,12 +91,19 @@ def block_areas(spacing_mm: tuple[float, ...]) -> Array:
 
 def area_hd95(first: Surface, second: Surface) -> float:
     """The area-weighted Hausdorff distance: the larger of the two directions' 95th percentiles."""
-    directions = ((first, second), (second, first))
-    return float(
-        max(
-            distances_at([(source, target)], [HD95_QUANTILE * source.weights.sum()])[0] for source, target in directions
-        )
-    )
+    return max(_area_percentile(first, second), _area_percentile(second, first))
+
+
+def _area_percentile(source: Surface, target: Surface) -> float:
+    area = HD95_QUANTILE * source.weights.sum()
+    below, above = distances_at([(source, target)], [area * (1 - _SUM_ROUNDING), area * (1 + _SUM_ROUNDING)])
+    if below == above:
+        return float(below)
+    # Exactly 95 % of the area is within `below`, so rounding decides. Add the areas in the organisers' order.
+    distances = target.nearest(source.grid.coordinates(source.points))[0]
+    order = np.lexsort((source.weights, distances))
+    areas = source.weights[order]
+    return float(distances[order[(areas.cumsum() / areas.sum()).searchsorted(HD95_QUANTILE)]])
 
 
 def surface_dice(first: Surface, second: Surface, tolerance_mm: float) -> float:

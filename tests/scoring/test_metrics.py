@@ -92,6 +92,20 @@ def test_random_maps_score_as_surface_distance_does(random_pair, tolerance):
         assert (ours[f"hd95_{name}"], ours[f"nsd_{name}"]) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("seed", range(30))
+def test_a_percentile_that_falls_between_two_distances_goes_the_way_of_surface_distance(seed):
+    """Lone voxels have eight equal elements each, so with a multiple of five, 95 % of the area is a whole number."""
+    rng = np.random.default_rng(seed)
+    prediction, truth = np.zeros((2, 16, 16, 16), np.uint8)
+    prediction[0, 0, 0] = 4
+    truth[::2, ::2, ::2].flat[rng.choice(8**3, 5 * rng.integers(1, 9), replace=False)] = 4
+    spacing = (0.5, 1, 1.25) if seed % 2 else (1, 1, 1)
+    found = surface_distance.compute_surface_distances(truth > 0, prediction > 0, spacing)
+    expected = surface_distance.compute_robust_hausdorff(found, 95)
+    assert scores(prediction, truth, spacing, "brats2023")["hd95_et"] == pytest.approx(expected, abs=1e-9)
+
+
 @pytest.mark.parametrize(
     ("prediction", "options", "message"),
     [
