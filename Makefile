@@ -3,6 +3,7 @@ BIN := .venv/bin
 DEVICE ?= cuda
 # With BIN given, nothing is installed.
 INSTALLED := $(if $(filter .venv/bin,$(BIN)),.venv/installed)
+WITH_PEERS := $(if $(INSTALLED),.venv/installed-peers)
 
 .PHONY: install demo lint test test-all bench gpu-check
 
@@ -11,6 +12,12 @@ install: $(INSTALLED)
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv/installed-peers: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"
+	@# nnU-Net brings torchvision but does not need it here, and one built for another torch breaks other imports.
+	$(BIN)/python -c "import torchvision" 2>/dev/null || $(BIN)/python -m pip uninstall --quiet --yes torchvision
 	touch $@
 
 demo: $(INSTALLED)
@@ -25,11 +32,10 @@ lint: $(INSTALLED)
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-all: $(INSTALLED)
+test-all: $(WITH_PEERS)
 	$(BIN)/pytest -m ""
 
-bench: $(INSTALLED)
-	$(if $(INSTALLED),$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]")
+bench: $(WITH_PEERS)
 	@# A process for each stage, so that no peer inherits a heap that gliobench has tuned.
 	for stage in tests/benchmarks/test_*.py; do $(BIN)/pytest --quiet --disable-warnings $$stage || exit; done
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from gliobench.config.contract import Contract
 from gliobench.config.labels import ADULT, MODALITIES, Anatomy
+from gliobench.models.layers import instance_norm
 
 SLOPE = 0.01  # of the leaky ReLU
 RESIDUAL_BLOCKS = (1, 3, 4, 6, 6, 6, 6)  # at each level
@@ -28,11 +29,10 @@ class ConvNorm(nn.Module):
         super().__init__()
         self.conv = nn.Conv3d(inputs, outputs, kernel, stride, kernel // 2, bias=kernel > 1)
         self.norm = nn.InstanceNorm3d(outputs, affine=True)
-        self.relu = relu
+        self.slope = SLOPE if relu else 1.0
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(self.conv(x))
-        return F.leaky_relu_(x, SLOPE) if self.relu else x
+        return instance_norm(self.conv(x), self.norm, self.slope)
 
 
 class ResidualBlock(nn.Module):
@@ -52,6 +52,19 @@ class ResidualBlock(nn.Module):
         return F.leaky_relu_(self.second(self.first(x)) + self.shortcut(x), SLOPE)
 
 
+class Upsample(nn.ConvTranspose3d):
+    """Doubles the resolution. Its bias is added apart, since on a CPU the convolution is slow to find its gradient."""
+
+    bias: nn.Parameter
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 2, stride=2)
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        x = F.conv_transpose3d(x, self.weight, stride=2)
+        return x.add_(self.bias.to(x.dtype).view(-1, 1, 1, 1))
+
+
 class UNet(nn.Module):
     """The decoder that both networks share, on `encoders`. In training mode it returns the logits of every level."""
 
@@ -65,9 +78,7 @@ class UNet(nn.Module):
             nn.Sequential(ConvNorm(2 * width, width), *(ConvNorm(width, width) for _ in range(depth - 1)))
             for width in rising
         )
-        self.upsamples = nn.ModuleList(
-            nn.ConvTranspose3d(below, width, 2, stride=2) for below, width in pairwise(widths[::-1])
-        )
+        self.upsamples = nn.ModuleList(Upsample(below, width) for below, width in pairwise(widths[::-1]))
         self.heads = nn.ModuleList(nn.Conv3d(width, len(anatomy.regions), 1) for width in rising)
         for layer in self.modules():
             if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):

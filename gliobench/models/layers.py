@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
 
 EVONORM_GROUPS = 8
 EVONORM_EPS = 1e-5
+_VALUES_IN_CPU_CACHE = 2**17  # for each core
 
 
 class EvoNorm(nn.Module):
@@ -53,6 +55,19 @@ class _Rows:
         columns = rows.sum(1, dtype=None if rows.dtype == torch.bfloat16 else self.sum_dtype)
         return columns.view(self.batch, -1, self.channels).sum(1, dtype=self.sum_dtype)
 
+    def moments(self, rows: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, C) in float64: the mean of `rows`, and of its product with `other`. For a CPU, so slab by slab."""
+        slab = -(-_VALUES_IN_CPU_CACHE * torch.get_num_threads() // rows[:, 0].numel())
+        sums, products = rows.new_zeros((2, *rows[:, 0].shape), dtype=torch.float64)
+        for first, second in zip(rows.split(slab, 1), other.split(slab, 1), strict=True):
+            wide = first.to(self.sum_dtype, copy=True)
+            sums += wide.sum(1)
+            products += wide.mul_(wide if other is rows else second).sum(1)
+        mean, mean_product = (
+            torch.stack((sums, products)).view(2, self.batch, -1, self.channels).mean(2) / rows.shape[1]
+        )
+        return mean, mean_product
+
     def group_means(self, channel_sums: Tensor) -> Tensor:
         """(B, C): for each channel, the mean over its whole group."""
         grouped = channel_sums.view(self.batch, EVONORM_GROUPS, -1)
@@ -96,6 +111,48 @@ class _EvoNorm(torch.autograd.Function):
         pull = -rows.group_means(d_scale * gain) * inverse_std**3
         dx.addcmul_(torch.sub(x, rows.spread(mean), out=gate), rows.spread(pull))
         return rows.to_map(dx), (d_scale * inverse_std).sum(0), rows.channel_sums(dy).sum(0), d_slope.sum(0)
+
+
+def instance_norm(x: Tensor, norm: nn.InstanceNorm3d, slope: float) -> Tensor:
+    """`norm`, which is affine, and then a leaky ReLU, unless `slope` is 1. `x` may be overwritten.
+
+    On a CPU, torch's channels-last kernel adds up millions of voxels one by one in float32, which is slower than this
+    and loses three digits.
+    """
+    if x.is_cpu and not torch.compiler.is_compiling():
+        y: Tensor = _InstanceNorm.apply(x, norm.weight, norm.bias, norm.eps, not torch.is_grad_enabled())  # type: ignore[no-untyped-call]
+    else:
+        y = norm(x)
+    return y if slope == 1 else F.leaky_relu_(y, slope)
+
+
+class _InstanceNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, gain: Tensor, bias: Tensor, eps: float, in_place: bool) -> Tensor:
+        rows = _Rows(maps)
+        x = rows.of(maps)
+        mean, mean_square = rows.moments(x, x)
+        inverse_std = ((mean_square - mean**2).clamp_min(0) + eps).rsqrt()
+        ctx.save_for_backward(maps, gain, mean, inverse_std)
+        scale = (gain * inverse_std).to(x.dtype)  # rounded first, so that the mean still cancels
+        y = maps if in_place else torch.empty_like(maps, memory_format=torch.channels_last_3d)
+        y = y.contiguous(memory_format=torch.channels_last_3d)
+        torch.addcmul(rows.spread(bias - mean * scale), x, rows.spread(scale), out=rows.of(y))
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        maps, gain, mean, inverse_std = ctx.saved_tensors
+        rows, voxels = _Rows(maps), maps.shape[2:].numel()
+        x, dy = rows.of(maps), rows.of(upstream)
+        mean_dy, mean_dy_x = rows.moments(dy, x)
+        covariance = (mean_dy_x - mean_dy * mean) * inverse_std  # of dy and the normalised x
+        scale = gain * inverse_std
+        pull = -scale * covariance * inverse_std
+        dx = torch.addcmul(rows.spread(-scale * mean_dy - pull * mean), x, rows.spread(pull))
+        dx.addcmul_(dy, rows.spread(scale))
+        return rows.to_map(dx), voxels * covariance.sum(0), voxels * mean_dy.sum(0), None, None
 
 
 class ChannelNorm(nn.LayerNorm):

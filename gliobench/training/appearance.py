@@ -115,6 +115,6 @@ def _raise_to(scans: Tensor, exponents: Tensor, inverted: bool) -> None:
     mean, std = rows.centre()
     low, high = rows.reduced(torch.amin), rows.reduced(torch.amax)
     rows.values.sub_(high if inverted else low).mul_(sign / (high - low).clamp_min(_EPSILON))
-    rows.values.log_().mul_(rows.spread(exponents)).exp_()  # several times faster than `pow_` on a CPU
+    rows.values.log2_().mul_(rows.spread(exponents)).exp2_()  # faster than `pow_` on a CPU
     _, curved_std = rows.centre()
     torch.addcmul(mean, rows.values, sign * std / curved_std.clamp_min(_EPSILON), out=rows.values)

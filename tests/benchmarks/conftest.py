@@ -92,6 +92,16 @@ def race(benchmark, device):
 
 
 @pytest.fixture
+def report():
+    """For a time that a command measured itself."""
+
+    def report(group, contender, seconds):
+        _ROWS[group][contender] = (seconds, 0, "")
+
+    return report
+
+
+@pytest.fixture
 def floor(race, hardware):
     """A lower bound: the time that `macs` multiply-accumulates take at the speed of one large matrix product."""
     side = 8192 if hardware.device.type == "cuda" else 2048

@@ -8,10 +8,10 @@ import torch
 from monai import transforms as T
 from monai.data import CacheDataset, set_track_meta
 
+from tests import nnunet_peer
 from tests.support import MODALITIES
 
 BOTH = ["image", "label"]
-NNUNET_LABELS = {"labels": {"background": 0, "necrosis": 1, "oedema": 2, "unused": 3, "enhancing": 4}}
 
 
 def files_of(folder):
@@ -87,8 +87,8 @@ def nnunet_preparing(folder, out):
                 case["image"],
                 case["label"],
                 plans,
-                plans.get_configuration("3d"),
-                NNUNET_LABELS,
+                plans.get_configuration(nnunet_peer.CONFIGURATION),
+                nnunet_peer.DATASET_JSON,
             )
 
     return prepare
@@ -110,28 +110,11 @@ def nnunet_patches(out, patch, degrees=0):
         MirrorTransform((0, 1, 2)),
         MultiplicativeBrightnessTransform((0.9, 1.1), False, 1),
     ]
-    labels = _nnunet_plans().get_label_manager(NNUNET_LABELS)
+    labels = _nnunet_plans().get_label_manager(nnunet_peer.DATASET_JSON)
     return nnUNetDataLoader(nnUNetDatasetBlosc2(str(out)), 1, patch, patch, labels, transforms=ComposeTransforms(steps))
 
 
 def _nnunet_plans():
     from nnunetv2.utilities.plans_handling.plans_handler import PlansManager
 
-    configuration = {
-        "architecture": {},
-        "spacing": [1, 1, 1],
-        "patch_size": [128] * 3,
-        "normalization_schemes": ["ZScoreNormalization"] * 4,
-        "use_mask_for_norm": [True] * 4,
-        **dict.fromkeys(("resampling_fn_data", "resampling_fn_seg"), "resample_data_or_seg_to_shape"),
-        "resampling_fn_data_kwargs": {"is_seg": False, "order": 3, "order_z": 0, "force_separate_z": None},
-        "resampling_fn_seg_kwargs": {"is_seg": True, "order": 1, "order_z": 0, "force_separate_z": None},
-    }
-    return PlansManager(
-        {
-            "transpose_forward": [0, 1, 2],
-            "image_reader_writer": "SimpleITKIO",
-            "foreground_intensity_properties_per_channel": {str(channel): {} for channel in range(4)},
-            "configurations": {"3d": configuration},
-        }
-    )
+    return PlansManager(nnunet_peer.plans())

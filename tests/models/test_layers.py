@@ -4,7 +4,7 @@ from torch.nn import functional as F
 
 from gliobench.config.labels import ADULT
 from gliobench.models.heads import HEADS
-from gliobench.models.layers import EvoNorm, interleave
+from gliobench.models.layers import EvoNorm, instance_norm, interleave
 from tests import plain as plain_networks
 
 
@@ -40,3 +40,28 @@ def test_a_head_decodes_its_own_targets(name, targets):
     assert encoded.squeeze().tolist() == targets
     assert torch.equal(head.decide(encoded, 0.5), tissues)
     assert torch.equal(head.as_regions(encoded), HEADS["regions"](ADULT).targets(tissues))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float64, 1e-10), (torch.float32, 2e-5), (torch.bfloat16, 0.01)]
+)
+@pytest.mark.parametrize("layout", [torch.channels_last_3d, torch.contiguous_format])
+def test_instance_norm_is_torchs_in_float64(dtype, tolerance, layout):
+    torch.manual_seed(0)
+    norm = torch.nn.InstanceNorm3d(3, affine=True).to(torch.promote_types(dtype, torch.float32))
+    for parameter in norm.parameters():
+        torch.nn.init.normal_(parameter)
+    x, upstream = ((torch.randn(2, 3, 70, 64, 48) + 1).to(dtype, memory_format=layout) for _ in range(2))
+    x[:, :, :30] = 1.37  # a background, on which rounding errors all fall the same way
+    upstream += x  # or the gain's gradient would be a sum that all but cancels
+    x.requires_grad_()
+    wide = [tensor.detach().double().requires_grad_() for tensor in (x, *norm.parameters())]
+    expected = torch.nn.functional.instance_norm(wide[0].contiguous(), weight=wide[1], bias=wide[2])
+    y = instance_norm(x, norm, slope=1)
+    ours = [y, *torch.autograd.grad(y, [x, *norm.parameters()], upstream)]
+    theirs = [expected, *torch.autograd.grad(expected, wide, upstream.double().contiguous())]
+    with torch.no_grad():
+        ours.append(instance_norm(x.clone(), norm, slope=0.1))
+        theirs.append(torch.nn.functional.leaky_relu(expected, 0.1))
+        errors = [float((own - other).norm() / other.norm()) for own, other in zip(ours, theirs, strict=True)]
+    assert max(errors) < tolerance, errors
