@@ -17,7 +17,7 @@ from gliobench.inference.cost import COUNTED_SIDES, count_cost
 from gliobench.inference.segmenter import Predictor
 from gliobench.models.building import build, check_contract, parts_of
 from gliobench.models.registry import Method, Model
-from gliobench.runtime.device import Hardware, fastest_precision
+from gliobench.runtime.device import Hardware, fastest_precision, reset_peak_memory
 
 # (z, y, x) of a BraTS volume, and of a typical brain's box in one.
 CASE_SIDES = {"volume": (155, 240, 240), "brain": (140, 172, 140)}
@@ -76,6 +76,8 @@ def profile_method(method: Method, device: torch.device, counts_only: bool) -> P
     if not counts_only:
         precision = recipe.train.precision if recipe.train.precision != "auto" else fastest_precision(device)
         hardware = Hardware(device, precision)
+        reset_peak_memory(device)
+        torch.backends.cudnn.benchmark = recipe.infer.tiled  # as in predicting
         network = hardware.place(build(model, recipe)).eval().requires_grad_(False)
         scans = torch.randn(1, len(MODALITIES), *data.patch, device=device)
         measured = _measure(Predictor(network, recipe, hardware), scans)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import torch
+
+from gliobench.data.cache import CachedCase
 from gliobench.data.splits import Split
 from gliobench.inference.segmenter import Predictor, segment
 from gliobench.pipeline.experiment import Experiment
@@ -52,6 +55,7 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
     plan, cases, learner = runs[0].plan, runs[0].cases("train"), stages.learner(runs[0], experiment)
     recipe, hardware = learner.recipe, learner.hardware
     sampler = Sampler(cases, cohort.scheme, recipe, plan.seed, hardware)
+    torch.backends.cudnn.benchmark = True  # as in training
     timings: list[float] = []
     for step in with_memory_reused(range(MAX_TIMED_STEPS)):
         batch, started = sampler.batch(step), time.perf_counter()
@@ -59,9 +63,8 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
         timings.append(time.perf_counter() - started)
         if step >= _WARM_UP_STEPS and not distributed.any_rank(sum(timings[_WARM_UP_STEPS:]) < TIMING_SECONDS)[0]:
             break
-    started = time.perf_counter()
-    segment([Predictor(learner.network, recipe, hardware)], cases[0])
-    per_case, per_step = time.perf_counter() - started, median(timings[_WARM_UP_STEPS:])
+    per_step = median(timings[_WARM_UP_STEPS:])
+    per_case = _time_prediction(Predictor(learner.network, recipe, hardware), cases[0])
 
     steps = recipe.train.total_steps(len(cases))
     predictions = plan.cases.test + plan.cases.val * min(steps, recipe.train.validations)
@@ -80,3 +83,14 @@ def time_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> 
         run_bytes=_WEIGHTS_ON_DISK * weight_bytes + _PREDICTION_BYTES * plan.cases.test,
         folds=len(runs),
     )
+
+
+def _time_prediction(predictor: Predictor, case: CachedCase) -> float:
+    """The first prediction includes cuDNN's search for kernels, so the second counts. A slow CPU makes only one."""
+    for _ in range(2):
+        started = time.perf_counter()
+        segment([predictor], case)
+        seconds = time.perf_counter() - started
+        if predictor.hardware.device.type == "cpu" and seconds > TIMING_SECONDS:
+            break
+    return seconds

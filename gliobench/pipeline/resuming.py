@@ -1,13 +1,14 @@
 """Recognising a stored run, also one that an earlier release began."""
 
 from gliobench.config.recipe import HARDWARE_KEYS
+from gliobench.results.folder import RunFolder
 from gliobench.results.record import Plan
 
 _HARDWARE_KEYS = [f"recipe.{key}" for key in HARDWARE_KEYS]
 _SPLIT_KEYS = ("split_digest", "test_digest", "cases.")
 
 
-def is_continued_by(stored: Plan, requested: Plan) -> bool:
+def is_continued_by(stored: Plan, requested: Plan, on_any_hardware: bool = False) -> bool:
     """Whether the command that gives `requested` today is the one that made `stored`.
 
     A release may change a shipped recipe, or correct a shipped fold. A stored run keeps the ones that it began with.
@@ -18,5 +19,15 @@ def is_continued_by(stored: Plan, requested: Plan) -> bool:
     if stored.task.edition and not stored.evaluates:
         ignored += _SPLIT_KEYS
     was, now = stored.identity(), requested.identity()
-    ignored += tuple(key for key in _HARDWARE_KEYS if now[key] == "auto")
+    ignored += tuple(key for key in _HARDWARE_KEYS if on_any_hardware or now[key] == "auto")
     return all(was.get(key) == now.get(key) for key in was | now if not key.startswith(ignored))
+
+
+def has_saved_training(folder: RunFolder) -> bool:
+    return folder.checkpoint.exists() or folder.result_file.exists()
+
+
+def is_false_start(folder: RunFolder, requested: Plan, stored: Plan) -> bool:
+    """Whether `stored` is an attempt to train `requested` that saved nothing, so that its choices bind nobody."""
+    trains = not (stored.evaluates or stored.from_maps)
+    return trains and not has_saved_training(folder) and is_continued_by(stored, requested, on_any_hardware=True)

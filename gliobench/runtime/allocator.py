@@ -6,13 +6,12 @@ third of a training step on a CPU, and a fifth of preparing a case.
 
 import ctypes
 import platform
-import resource
-import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
+
+from gliobench.runtime.memory import available_bytes, peak_bytes
 
 T = TypeVar("T")
 
@@ -57,25 +56,9 @@ def with_memory_reused(items: Iterable[T]) -> Generator[T, None, None]:
     """Yield `items`, and keep freed memory from the second on, if the first one's peak shows that there is room."""
     with ExitStack() as stack:
         for index, item in enumerate(items):
-            if index == 1 and _is_allowed and _glibc() and _PEAK_GROWTH * peak_bytes() <= _available_bytes():
+            if index == 1 and _is_allowed and _glibc() and _PEAK_GROWTH * peak_bytes() <= available_bytes():
                 stack.enter_context(reusing_memory())
             yield item
-
-
-def peak_bytes() -> int:
-    """This process's peak resident memory."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
-
-
-def _available_bytes() -> int:
-    """The machine's available memory or, if that is less, the limit set by a container or Slurm."""
-    free = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
-    cgroup = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition(":/")[2].strip())
-    limits = (
-        file.read_text().strip() for folder in (cgroup, *cgroup.parents) if (file := folder / "memory.max").exists()
-    )
-    return min([free, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def _tune(options: dict[int, int]) -> None:

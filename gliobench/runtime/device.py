@@ -1,5 +1,6 @@
 """Where a network runs, and at what precision."""
 
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,9 @@ from torch import Tensor, nn
 
 from gliobench.config.recipe import Precision
 from gliobench.errors import InputError, counted
-from gliobench.runtime import distributed
-from gliobench.runtime.allocator import peak_bytes
+from gliobench.runtime import distributed, nvidia
 from gliobench.runtime.channels_last import channels_last
+from gliobench.runtime.memory import peak_bytes
 from gliobench.runtime.torchrun import torchrun_process
 
 M = TypeVar("M", bound=nn.Module)
@@ -48,10 +49,17 @@ class Hardware:
         return f"{prefix}{name} CPU, {counted(torch.get_num_threads(), 'thread')}"
 
     def peak_memory_bytes(self) -> int:
-        """The peak memory of the tensors on a GPU, or of the whole process on a CPU."""
+        """The peak memory of the tensors on a GPU since `reset_peak_memory`, or of the whole process on a CPU."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated(self.device)
         return peak_bytes()
+
+
+def reset_peak_memory(device: torch.device) -> None:
+    """Start measuring anew, so that a fold, run or profile does not report the peak of an earlier one."""
+    if device.type == "cuda" and torch.cuda.is_initialized():
+        gc.collect()  # an earlier network may be held by a reference cycle
+        torch.cuda.reset_peak_memory_stats(device)
 
 
 @contextmanager
@@ -65,26 +73,37 @@ def memory_advice(advice: str) -> Iterator[None]:
         raise
 
 
-def gpu_count() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+def usable_gpus() -> list[int]:
+    """The indices of the GPUs that this build of torch can run on."""
+    return list(filter(nvidia.has_kernels, range(torch.cuda.device_count()))) if torch.cuda.is_available() else []
 
 
-def pick_device(name: str = "auto") -> torch.device:
-    """The device called `name`. Under torchrun, each process takes the GPU of its local rank."""
-    gpus, process = gpu_count(), torchrun_process()
-    choices = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
-    name = name.lower()
+def pick_device(name: str = "auto", cpu_will_do: bool = False) -> torch.device:
+    """The device called `name`. Under torchrun, each process takes the GPU of its local rank.
+
+    Where there is a GPU that torch cannot use, `auto` stops rather than take the CPU, unless `cpu_will_do`.
+    """
+    name, process = name.lower(), torchrun_process()
+    if name == "cpu":
+        return torch.device("cpu")
+    gpus = usable_gpus()
+    wants_gpu = name.startswith("cuda") or (name == "auto" and not cpu_will_do)
+    if wants_gpu and not gpus and (problem := nvidia.unusable_gpu()):
+        raise InputError(f"{problem}\nTo use the CPU instead, add --device cpu.")
+    choices = ["auto", "cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in gpus)]
     if name not in choices:
         raise InputError(f"There is no device '{name}' here. Give --device one of: {', '.join(choices)}.")
-    device = torch.device(("cuda" if gpus else "cpu") if name == "auto" else name)
-    if process.world_size == 1 or device.type == "cpu":
-        return device
-    if device.index is not None or process.local_rank >= gpus:
+    if not gpus:
+        return torch.device("cpu")
+    device = torch.device("cuda" if name == "auto" else name)
+    if process.world_size == 1:
+        return torch.device("cuda", gpus[0]) if device.index is None and gpus[0] else device
+    if device.index is not None or process.local_rank >= len(gpus):
         raise InputError(
-            f"Under torchrun each process takes its own GPU, and this machine has {gpus}.\n"
+            f"Under torchrun each process takes its own GPU, and this machine has {len(gpus)}.\n"
             "Start no more processes than that, and choose GPUs with CUDA_VISIBLE_DEVICES, not --device."
         )
-    return torch.device("cuda", process.local_rank)
+    return torch.device("cuda", gpus[process.local_rank])
 
 
 def fastest_precision(device: torch.device) -> Precision:
@@ -96,4 +115,6 @@ def fastest_precision(device: torch.device) -> Precision:
 
 
 def _cpu_capabilities() -> dict[str, object]:
-    return dict(torch.cpu.get_capabilities())
+    if hasattr(torch.cpu, "get_capabilities"):  # from torch 2.11
+        return dict(torch.cpu.get_capabilities())
+    return {"avx512_bf16": torch.cpu._is_avx512_bf16_supported()}

@@ -5,6 +5,7 @@ order. Only rank 0 writes files.
 """
 
 import atexit
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,25 +17,33 @@ from torch import Tensor
 from torch import distributed as dist
 
 from gliobench.errors import InputError
-from gliobench.runtime.torchrun import torchrun_process
+from gliobench.runtime.torchrun import TorchrunProcess, torchrun_process
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _TIMEOUT = timedelta(hours=6)  # rank 0 may have a whole data set to cache
 
+_process = TorchrunProcess()
+"""Kept here because torch.compile can trace a global, and cannot trace reading the environment."""
 _cpu_group: Any = None
 """The process group for Python objects and flags. It runs on the CPU, so exchanging them never waits for a GPU."""
+_has_failed = False
 
 
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
-    global _cpu_group
-    _cpu_group = _connect(device) if torchrun_process().world_size > 1 else None
+    global _process, _cpu_group, _has_failed
+    process = torchrun_process()
     try:
+        if process.world_size > 1:
+            _process, _cpu_group = process, _connect(device)
         yield
+    except BaseException:
+        _has_failed = True
+        raise
     finally:
-        _cpu_group = None
+        _process, _cpu_group = TorchrunProcess(), None
 
 
 @cache
@@ -43,16 +52,23 @@ def _connect(device: torch.device) -> Any:
         torch.cuda.set_device(device)
     if not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_disconnect)
     return dist.new_group(backend="gloo", timeout=_TIMEOUT)
 
 
+def _disconnect() -> None:
+    """Under NCCL this waits for every rank. So a rank that has failed just exits, and torchrun ends the others."""
+    is_ending_in_a_traceback = hasattr(sys, "last_value")
+    if dist.is_initialized() and not (_has_failed or is_ending_in_a_traceback):
+        dist.destroy_process_group()
+
+
 def world_size() -> int:
-    return 1 if _cpu_group is None else torchrun_process().world_size
+    return _process.world_size
 
 
 def rank() -> int:
-    return 0 if _cpu_group is None else torchrun_process().rank
+    return _process.rank
 
 
 def shard(items: Sequence[T]) -> Sequence[T]:

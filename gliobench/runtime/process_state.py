@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 
@@ -12,11 +12,15 @@ def process_state_restored(device: torch.device) -> Iterator[None]:
     """On leaving, put back the global state that building, training and running a network on `device` change."""
     import_path, cudnn_benchmark = list(sys.path), torch.backends.cudnn.benchmark
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        with random_state_restored(device):
             yield
     finally:
         sys.path[:] = import_path
         torch.backends.cudnn.benchmark = cudnn_benchmark
+
+
+def random_state_restored(device: torch.device) -> AbstractContextManager[None]:
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
 def seed_torch(seed: int, device: torch.device) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import cycle, islice
 from queue import SimpleQueue
 
-from gliobench.runtime.device import gpu_count, pick_device
+from gliobench.runtime.device import pick_device, usable_gpus
 from gliobench.runtime.progress import format_duration
 from gliobench.runtime.signals import deferred_signals
 from gliobench.runtime.workers import default_jobs
@@ -17,11 +17,11 @@ _POLL_SECONDS = 0.2
 log = logging.getLogger(__name__)
 
 
-def worker_devices(device: str, workers: int | None) -> list[str]:
+def worker_devices(device: str, workers: int | None, cpu_will_do: bool = False) -> list[str]:
     """The device of each worker. By default there is one for each GPU."""
-    chosen = pick_device(device)
-    is_any_gpu = chosen.type == "cuda" and chosen.index is None
-    devices = [f"cuda:{index}" for index in range(gpu_count())] if is_any_gpu else [str(chosen)]
+    chosen = pick_device(device, cpu_will_do)
+    is_any_gpu = chosen.type == "cuda" and ":" not in device
+    devices = [f"cuda:{index}" for index in usable_gpus()] if is_any_gpu else [str(chosen)]
     return list(islice(cycle(devices), workers or len(devices)))
 
 

@@ -28,11 +28,8 @@ def check_divisible(train: Train, world_size: int) -> None:
 
 def data_parallel(network: nn.Module, device: torch.device, find_unused_parameters: bool) -> DistributedDataParallel:
     """Wrap `network` in DDP, after changing its batch norm in place to use the statistics of all ranks."""
-    if device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    else:  # torch's SyncBatchNorm works only on GPUs
-        for norm in (module for module in network.modules() if isinstance(module, _BatchNorm)):
-            vars(norm)["forward"] = partial(_sync_batch_norm, norm)
+    for norm in (module for module in network.modules() if isinstance(module, _BatchNorm)):
+        vars(norm)["forward"] = partial(_sync_batch_norm, norm)
     return DistributedDataParallel(
         network,
         device_ids=[device] if device.type == "cuda" else None,
@@ -42,6 +39,7 @@ def data_parallel(network: nn.Module, device: torch.device, find_unused_paramete
 
 
 def _sync_batch_norm(norm: _BatchNorm, x: Tensor) -> Tensor:
+    """torch's SyncBatchNorm works only on GPUs, waits for the device in every layer, and cannot be compiled."""
     if not norm.training:
         return type(norm).forward(norm, x)
     values = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1)
@@ -51,7 +49,7 @@ def _sync_batch_norm(norm: _BatchNorm, x: Tensor) -> Tensor:
     variance = distributed.all_reduce_sum(centred.square().sum(axes)) / count
     if norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None:
         batches = norm.num_batches_tracked.add_(1)
-        momentum = 1 / int(batches) if norm.momentum is None else norm.momentum
+        momentum = 1 / batches.to(mean.dtype) if norm.momentum is None else norm.momentum
         norm.running_mean.lerp_(mean.detach(), momentum)
         norm.running_var.lerp_(variance.detach() * count / (count - 1), momentum)
     normalised = centred * (variance + norm.eps).rsqrt()
