@@ -38,11 +38,13 @@ _BUILDS = (
 
 def has_kernels(index: int) -> bool:
     """Whether this build of torch has code for the GPU `cuda:index`. Without any, it still counts it as available."""
+    targets = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if not targets:  # a build for AMD's GPUs
+        return True
     major, minor = torch.cuda.get_device_capability(index)
     capability = 10 * major + minor
-    targets = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
-    # Machine code (sm) runs within its generation, and PTX (compute) on any later one. AMD's builds list neither.
-    return not targets or any(
+    # Machine code (sm) runs within its generation, and PTX (compute) on any later one.
+    return any(
         int(target) <= capability and (kind == "compute" or int(target) // 10 == major) for kind, target in targets
     )
 

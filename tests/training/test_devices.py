@@ -89,7 +89,10 @@ def test_a_stray_tensor_and_a_host_sync_are_caught(toy, fault, message):
 
 @pytest.mark.parametrize(("instructions", "precision"), [(True, "bfloat16"), (False, "float32")])
 def test_a_cpu_gets_bfloat16_only_with_the_instructions(monkeypatch, instructions, precision):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": instructions})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": instructions}, raising=False)
+    assert fastest_precision(torch.device("cpu")) == precision
+    monkeypatch.delattr(torch.cpu, "get_capabilities")  # as before torch 2.11
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
     assert fastest_precision(torch.device("cpu")) == precision
 
 

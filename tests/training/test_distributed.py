@@ -15,6 +15,7 @@ import gliobench
 from gliobench import InputError
 from gliobench.config.recipe import Train
 from gliobench.models.registry import MODELS
+from gliobench.training import data_parallel
 from gliobench.training.data_parallel import check_divisible
 from tests.support import BRIEF, children_of
 from tests.training import distributed, example
@@ -49,15 +50,17 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def by_rank(device, phantoms, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("torchrun")
+def learn_in_parallel(runs, device, phantoms, folder):
     example.write(folder)
-    request = {"device": device, "data": str(phantoms), "runs": MATCHED | STEPPED}
-    (folder / "request.json").write_text(json.dumps(request))
+    (folder / "request.json").write_text(json.dumps({"device": device, "data": str(phantoms), "runs": runs}))
     command = [*TORCHRUN, *ON_THIS_MACHINE, distributed.__file__, "request.json"]
     subprocess.run(command, cwd=folder, env=os.environ | LOOPBACK, check=True)
     return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
+
+
+@pytest.fixture(scope="module")
+def by_rank(device, phantoms, tmp_path_factory):
+    return learn_in_parallel(MATCHED | STEPPED, device, phantoms, tmp_path_factory.mktemp("torchrun"))
 
 
 @pytest.mark.parametrize("name", MATCHED)
@@ -74,6 +77,29 @@ def test_every_model_takes_steps_and_the_copies_agree(by_rank, name):
     first, second = (outcomes[name]["updates"] for outcomes in by_rank)
     assert 0 < first.norm() < torch.inf
     assert torch.equal(first, second)
+
+
+@pytest.mark.slow
+def test_batch_norm_over_all_ranks_compiles_whole_and_to_the_same_step(device, phantoms, tmp_path):
+    model, settings, *rest = MATCHED["batch norm"]
+    runs = {name: (model, settings | {"train.compile": name == "compiled"}, *rest) for name in ("plain", "compiled")}
+    outcomes, _ = learn_in_parallel(runs, device, phantoms, tmp_path)
+    assert (outcomes["graphs"], outcomes["graph breaks"]) == (1, [])
+    plain, compiled = outcomes["plain"]["updates"], outcomes["compiled"]["updates"]
+    assert (compiled - plain).norm() < 1e-4 * plain.norm()
+
+
+@pytest.mark.parametrize("momentum", [0.1, None])
+def test_a_gpus_batch_norm_is_one_graph_with_no_wait(monkeypatch, momentum):
+    monkeypatch.setattr(data_parallel, "DistributedDataParallel", lambda network, **_: network)
+    plain, network = (torch.nn.Sequential(torch.nn.BatchNorm3d(3, momentum=momentum)) for _ in range(2))
+    data_parallel.data_parallel(network, torch.device("cuda"), find_unused_parameters=False)
+    assert not isinstance(network[0], torch.nn.SyncBatchNorm)
+    compiled = torch.compile(network, backend="eager", fullgraph=True)
+    for scans in torch.randn(2, 2, 3, 4, 4, 4):
+        torch.testing.assert_close(compiled(scans), plain(scans))
+    torch.testing.assert_close(network.state_dict(), plain.state_dict())
+    assert network.to("meta")(scans.to("meta")).is_meta
 
 
 def test_a_batch_that_cannot_be_divided_is_refused():
