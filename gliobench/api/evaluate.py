@@ -34,7 +34,8 @@ def evaluate(
         settings: Changes to `infer.*` and `post.*`. With a file of weights, any key of the recipe may change.
         model, recipe: The model and the recipe that a file of weights belongs to.
     """
-    chosen_task, chosen_device = find_task(task), pick_device(device)
+    chosen_task = find_task(task)
+    chosen_device = pick_device(device, cpu_will_do=bool(chosen_task.phantoms))
     with process_state_restored(chosen_device):
         ensemble = Ensemble(runs, chosen_device, settings, model, recipe, chosen_task.scheme)
         was_partial = any(result.task.name == chosen_task.name and result.cases.missing for result in ensemble.results)

@@ -19,6 +19,6 @@ def profile(
     counts_only: bool = False,
 ) -> Profile:
     """Profile `model` as `recipe` configures it. `counts_only` skips whatever requires running the network."""
-    chosen_device = pick_device(device)
+    chosen_device = pick_device(device, cpu_will_do=counts_only)
     with process_state_restored(chosen_device):
         return profile_method(find_model(model).with_recipe(recipe, settings), chosen_device, counts_only)

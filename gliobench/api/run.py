@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
+from gliobench.config.task import find_task
 from gliobench.io.files import PathLike
 from gliobench.pipeline.dry_run import DryRun, time_experiment
 from gliobench.pipeline.experiment import Experiment
@@ -74,7 +75,8 @@ def run(
             No run folder is written.
     """
     # Reading the data is slow, so the arguments are checked first.
-    options = RunOptions(pick_device(device), data, out, cache, jobs, partial, tensorboard)
+    chosen_device = pick_device(device, cpu_will_do=bool(find_task(task).phantoms))
+    options = RunOptions(chosen_device, data, out, cache, jobs, partial, tensorboard)
     check_fold(fold)
     if tensorboard:
         check_tensorboard()

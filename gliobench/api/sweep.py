@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import torch
 
+from gliobench.config.task import find_task
 from gliobench.errors import InputError, counted, missing_extra
 from gliobench.io.files import PathLike
 from gliobench.reporting.text_tables import TextTable
@@ -77,7 +78,8 @@ def sweep(
         raise missing_extra("--cluster", "slurm")
     if (slurm and not cluster) or (workers is not None and (cluster or workers < 1)):
         raise InputError("Give either --workers, of at least 1, or --cluster with its --slurm parameters.")
-    devices = [] if cluster else worker_devices(device, workers)
+    is_toy = all(find_task(task).phantoms for spec in specs for task in spec.tasks)
+    devices = [] if cluster else worker_devices(device, workers, cpu_will_do=is_toy)
 
     queue = JobQueue(data, cache, partial)
     with process_state_restored(torch.device("cpu")):  # planning builds each network, to check it

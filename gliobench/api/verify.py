@@ -22,6 +22,6 @@ def verify(
         run: A run's folder, or a cross-validation's.
         data: The folder of scans. Default: the folder that the run used.
     """
-    chosen_device = pick_device(device)
+    chosen_device = pick_device(device, cpu_will_do=True)
     with process_state_restored(chosen_device):
         return verify_run(Path(run), data, cache, chosen_device, jobs)

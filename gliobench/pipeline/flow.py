@@ -35,6 +35,7 @@ def run_experiment(experiment: Experiment, fold: Fold, options: RunOptions) -> R
                 label_maps = stages.predict(run, trained)
                 scores = stages.score(run, label_maps)
                 stages.record(run, trained, scores)
+                del trained  # or its weights would count in the next fold's peak memory
         finished.append(stages.publish(run))
     return stages.pool_folds(cross_validation, finished) if cross_validation else finished[0]
 

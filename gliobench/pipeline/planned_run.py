@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,7 +20,7 @@ from gliobench.io.files import PathLike
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import Fold, evaluation_split, plan_evaluation, plan_training, training_splits
-from gliobench.pipeline.resuming import is_continued_by
+from gliobench.pipeline.resuming import has_saved_training, is_continued_by, is_false_start
 from gliobench.pipeline.stored_code import as_stored, stored_digest
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
@@ -115,7 +116,8 @@ def open_cross_validation(runs: list[PlannedRun], options: RunOptions) -> Path:
 def claim(run: PlannedRun) -> Iterator[bool]:
     """Lock the run's folder against other runs. Yields whether the run has finished already."""
     with ExitStack() as lock:
-        distributed.on_rank_zero(lambda: lock.enter_context(run.folder.claimed_for(run.plan)))
+        replaces = partial(is_false_start, run.folder, run.plan)
+        distributed.on_rank_zero(lambda: lock.enter_context(run.folder.claimed_for(run.plan, replaces)))
         log.info(run.describe())
         is_finished = distributed.on_rank_zero(run.folder.result_file.exists)
         if is_finished:
@@ -134,7 +136,7 @@ def _run_folder(plan: Plan, out: PathLike | None, among_folds: bool) -> RunFolde
 def _begun_run(requested: Plan, folder: RunFolder, split: Split) -> tuple[Plan, Split] | None:
     """The plan and split that the run in `folder` began with, if it is the one asked for."""
     stored = folder.stored_plan()
-    if not (stored and is_continued_by(stored, requested)):
+    if not (stored and has_saved_training(folder) and is_continued_by(stored, requested)):
         return None
     if stored.split_digest == requested.split_digest:
         return stored, split
@@ -145,8 +147,9 @@ def _begun_run(requested: Plan, folder: RunFolder, split: Split) -> tuple[Plan, 
 
 @distributed.rank_zero_only
 def _resolve_auto(requested: Plan, folder: RunFolder, device: torch.device) -> Recipe:
-    """`auto` is decided once: a run that resumes on other hardware keeps its precision and its compile setting."""
-    choices = [plan.recipe.train for plan in (requested, folder.stored_plan()) if plan]
+    """`auto` is decided afresh until there is a checkpoint. From then on it holds, also on other hardware."""
+    stored = folder.stored_plan() if has_saved_training(folder) else None
+    choices = [plan.recipe.train for plan in (requested, stored) if plan]
     should_compile = is_worth_compiling(requested.recipe, requested.cases.train, device) and not requested.model_digest
     return requested.recipe.resolved(
         next((train.precision for train in choices if train.precision != "auto"), fastest_precision(device)),

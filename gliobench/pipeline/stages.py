@@ -31,7 +31,7 @@ from gliobench.results.folder import prediction_path
 from gliobench.results.record import Membership, Plan, Result
 from gliobench.results.run import Run, finish_cross_validation
 from gliobench.runtime import distributed
-from gliobench.runtime.device import Hardware
+from gliobench.runtime.device import Hardware, reset_peak_memory
 from gliobench.scoring.metrics import Rules
 from gliobench.scoring.pairs import score_pairs, scores_of
 from gliobench.scoring.table import Scores
@@ -101,6 +101,7 @@ class Stages:
 
     def learner(self, run: PlannedRun, experiment: Experiment) -> Learner:
         experiment.check_extensions(run.plan.recipe)
+        reset_peak_memory(self.options.device)
         hardware = Hardware(self.options.device, cast(Precision, run.plan.recipe.train.precision))
         return Learner(
             experiment.network(run.plan.recipe),
@@ -111,6 +112,7 @@ class Stages:
 
     def use_trained(self, run: PlannedRun, ensemble: Ensemble) -> TrainedNetworks:
         """What an evaluation does in place of training."""
+        reset_peak_memory(self.options.device)
         _write_split(run)
         members, results = ensemble.members, ensemble.results
         if results:

@@ -1,6 +1,6 @@
 """A run's folder: the names of its files, and the lock that lets only one process write there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -95,8 +95,8 @@ class RunFolder:
         return Plan.read(self.plan_file) if self.plan_file.exists() else None
 
     @contextmanager
-    def claimed_for(self, plan: Plan) -> Iterator[None]:
-        """Lock the folder for `plan`. It must be new or empty, or already hold the same plan."""
+    def claimed_for(self, plan: Plan, replaces: Callable[[Plan], bool] = lambda _: False) -> Iterator[None]:
+        """Lock the folder for `plan`. It must be new or empty, or hold the same plan, or one that it `replaces`."""
         self.path.mkdir(parents=True, exist_ok=True)
         if not self.plan_file.exists():
             check_empty(self.path)
@@ -105,7 +105,7 @@ class RunFolder:
                 lock.enter_context(locked(self.path / ".lock", wait=False))
             except TimeoutError:
                 raise InputError(f"Another process is using {self.path}. Wait for it, or give another --out.") from None
-            if stored := self.stored_plan():
+            if (stored := self.stored_plan()) and not replaces(stored):
                 self._check_same(stored, plan)
             else:
                 plan.write(self.plan_file)

@@ -12,7 +12,7 @@ from gliobench.runtime import distributed
 from gliobench.runtime.device import Hardware, memory_advice
 from gliobench.training.activation_checkpointing import enable_activation_checkpointing
 from gliobench.training.augmentation import to_batch
-from gliobench.training.compilation import compiler_advice
+from gliobench.training.compilation import TrainingForward
 from gliobench.training.data_parallel import data_parallel
 from gliobench.training.extensions import OwnAugmentation, OwnLoss, own_optimizer
 from gliobench.training.losses import supervised_loss
@@ -40,9 +40,7 @@ class Learner:
         self._ddp = (
             data_parallel(network, hardware.device, find_unused_parameters) if distributed.world_size() > 1 else None
         )
-        # Only training is compiled. Prediction calls the uncompiled network, since its input shapes vary.
-        self.is_compiled = recipe.train.compile is True
-        self._forward = torch.compile(self._ddp or network, dynamic=False) if self.is_compiled else self._ddp or network
+        self._forward = TrainingForward(self._ddp or network, hardware.device, recipe.train.compile is True)
         self.recipe = recipe
         self.hardware = hardware
         self._head = head_of(network)
@@ -59,19 +57,18 @@ class Learner:
         self.average = WeightAverage(network, recipe.train.ema) if recipe.train.ema else None
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._forward.is_compiled
+
     @memory_advice(_MEMORY_ADVICE)
-    @compiler_advice()
     def step(self, samples: list[Sample], learning_rate: float) -> Tensor:
         """One optimiser step, with gradient accumulation over `train.pieces` micro-batches.
 
         `learning_rate` is for the fastest group of parameters, and any others keep their proportion to it.
         The loss stays on the device, because reading it would stall a GPU.
         """
-        size = len(samples) // self.recipe.train.pieces
-        *earlier, last = (samples[start : start + size] for start in range(0, len(samples), size))
-        with self._ddp.no_sync() if self._ddp else nullcontext():  # ranks average gradients only after the last
-            losses = [self._backward(micro_batch) for micro_batch in earlier]
-        losses.append(self._backward(last))
+        losses = self._forward.with_fallback(lambda: self._accumulate_gradients(samples))
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
             trained = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
@@ -84,6 +81,14 @@ class Learner:
         if self.average:
             self.average.update()
         return torch.stack(losses).sum()
+
+    def _accumulate_gradients(self, samples: list[Sample]) -> list[Tensor]:
+        size = len(samples) // self.recipe.train.pieces
+        *earlier, last = (samples[start : start + size] for start in range(0, len(samples), size))
+        with self._ddp.no_sync() if self._ddp else nullcontext():  # ranks average gradients only after the last
+            losses = [self._backward(micro_batch) for micro_batch in earlier]
+        losses.append(self._backward(last))
+        return losses
 
     def _backward(self, samples: list[Sample]) -> Tensor:
         scans, tissues = to_batch(samples, self.recipe.data.patch, self.hardware, self._own_augmentation)

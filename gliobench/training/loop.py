@@ -22,6 +22,7 @@ from gliobench.runtime.allocator import with_memory_reused
 from gliobench.runtime.process_state import seed_torch
 from gliobench.runtime.progress import track
 from gliobench.runtime.signals import deferred_signals
+from gliobench.runtime.slow_runs import with_days_announced
 from gliobench.training.checkpoints import decode, encode, reading_checkpoint
 from gliobench.training.learner import Learner
 from gliobench.training.logbook import Logbook
@@ -96,7 +97,8 @@ class Trainer:
         batches = self.sampler.batches(steps)
         interval = _Interval()
         self._enter_training_mode()
-        for step in track(with_memory_reused(steps), "Training", self.steps, progress.step, self._status):
+        announced = with_days_announced(steps, self.learner.hardware.device)
+        for step in track(with_memory_reused(announced), "Training", self.steps, progress.step, self._status):
             wait_started = time.perf_counter()
             samples = next(batches)
             interval.data_wait_seconds += time.perf_counter() - wait_started

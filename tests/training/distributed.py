@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -36,7 +37,10 @@ if __name__ == "__main__":
     request = json.loads(Path(sys.argv[1]).read_text())
     device = pick_device(request["device"])
     torch.backends.cudnn.allow_tf32 = False
+    torch.compile = partial(torch.compile, backend="aot_eager")
     with distributed.process_group(device):
         cohort = distributed.rank_zero_first(lambda: gliobench.prepare("toy", data=request["data"]))
         outcomes = {name: learn(*arguments, cohort, device) for name, arguments in request["runs"].items()}
+        outcomes["graph breaks"] = list(torch._dynamo.utils.counters["graph_break"])
+        outcomes["graphs"] = torch._dynamo.utils.counters["stats"]["unique_graphs"]
         torch.save(outcomes, f"rank{distributed.rank()}.pt")

@@ -6,8 +6,6 @@ import pytest
 import torch
 from torch import nn
 
-import gliobench
-from gliobench import InputError
 from gliobench.models.registry import MODELS
 from gliobench.pipeline import planned_run
 from gliobench.pipeline.experiment import Experiment
@@ -17,7 +15,6 @@ from gliobench.training import compilation
 from gliobench.training.learner import Learner
 from gliobench.training.sampling import Sampler
 from tests.plain import plainly
-from tests.support import BRIEF
 
 CPU = Hardware(torch.device("cpu"), "float32")
 
@@ -110,14 +107,3 @@ def test_auto_compiles_only_a_long_run_of_our_own_network_on_a_gpu(brief_run, mo
     outside = long.model_copy(update={"model_digest": "0"})
     asked = [(long, "cuda"), (long, "cpu"), (short, "cuda"), (outside, "cuda")]
     assert [compiles(plan, device) for plan, device in asked] == [True, False, False, False]
-
-
-def test_compiling_is_decided_once_and_its_failure_names_the_way_out(cohort, monkeypatch):
-    def no_compiler(*_):
-        raise FileNotFoundError("g++")
-
-    monkeypatch.setattr(torch, "compile", lambda *_, real=torch.compile, **__: real(torch.sin, backend=no_compiler))
-    for repays in (True, False):
-        monkeypatch.setattr(planned_run, "is_worth_compiling", lambda *_, repays=repays: repays)
-        with pytest.raises(InputError, match=r"train\.compile=false"):
-            gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=BRIEF | {"train.compile": "auto"})
