@@ -81,8 +81,14 @@ def test_every_model_takes_steps_and_the_copies_agree(by_rank, name):
 
 @pytest.mark.slow
 def test_batch_norm_over_all_ranks_compiles_whole_and_to_the_same_step(device, phantoms, tmp_path):
-    model, settings, *rest = MATCHED["batch norm"]
-    runs = {name: (model, settings | {"train.compile": name == "compiled"}, *rest) for name in ("plain", "compiled")}
+    Path(tmp_path, "tiny.py").write_text(
+        "from torch.nn import *\ndef build():\n"
+        "    return Sequential(Conv3d(4, 4, 1), BatchNorm3d(4), ReLU(), Conv3d(4, 3, 1))"
+    )
+    runs = {
+        name: ("tiny:build", SMALL | {"train.compile": name == "compiled"}, 2, "float32")
+        for name in ("plain", "compiled")
+    }
     outcomes, _ = learn_in_parallel(runs, device, phantoms, tmp_path)
     assert (outcomes["graphs"], outcomes["graph breaks"]) == (1, [])
     plain, compiled = outcomes["plain"]["updates"], outcomes["compiled"]["updates"]
