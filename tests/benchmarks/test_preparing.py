@@ -1,6 +1,8 @@
 """From a case's five files to its entry in a cache on disk. All three must hold the same normalised voxels."""
 
 import shutil
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import deflate
@@ -10,6 +12,7 @@ import torch
 from monai.data import PersistentDataset
 
 import gliobench
+from gliobench.data import cache_format, loading
 from gliobench.data.boxes import Window
 from gliobench.inference.normalisation import normalise
 from tests.benchmarks import peers
@@ -58,6 +61,36 @@ def test_monai(prepare, scans, prepared):
 def test_gliobench(prepare, scans):
     cohort = prepare("gliobench", lambda: gliobench.prepare("custom", data=scans, cache=CACHE), rounds=5)
     assert max(case.path.stat().st_size for case in cohort.cases.values()) <= 15e6
+
+
+def test_the_checks_add_at_most_a_tenth(race, scans, one_core, monkeypatch):
+    """In CPU time: the checks of the scans, and the cache's checksums."""
+    spent = []
+
+    def timed(check):
+        def run(*arguments):
+            started = time.thread_time()
+            outcome = check(*arguments)
+            outcome = list(outcome) if isinstance(outcome, Iterator) else outcome
+            spent.append(time.thread_time() - started)
+            return outcome
+
+        return run
+
+    for name in ("_checked_scan", "same_scans", "misaligned_scans", "share_outside"):
+        monkeypatch.setattr(loading, name, timed(getattr(loading, name)))
+    for name in ("sign_of_skull", "_checksum"):
+        monkeypatch.setattr(cache_format, name, timed(getattr(cache_format, name)))
+
+    def added_share():
+        shutil.rmtree(CACHE, ignore_errors=True)
+        spent.clear()
+        started = time.process_time()
+        gliobench.prepare("custom", data=scans, cache=CACHE)
+        return sum(spent) / (time.process_time() - started - sum(spent))
+
+    cases = len(peers.files_of(scans))
+    assert race("The checks in preparing a case", "gliobench", added_share, cases, note="they add {:.1%}".format) <= 0.1
 
 
 @pytest.mark.usefixtures("one_core")
