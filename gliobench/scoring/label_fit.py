@@ -61,6 +61,8 @@ def _misfit(overlaps: Overlaps, scheme: LabelScheme, truth: LabelScheme) -> str 
         return None
     if values == {1} and _covers_other_tissues(overlaps, scheme.tissues[1]):
         return "They hold only the label 1, over the whole tumour, as binary masks do. Give maps of its tissues."
+    if all(voxels <= _FAR_BETTER * both[value, scheme.tissues[value]] for (value, _), voxels in both.items()):
+        return None  # no reading can fit far better, so the usual case is spared trying them all
 
     def agreement(reading: LabelScheme) -> int:
         return sum(voxels for (value, tissue), voxels in both.items() if reading.tissues[value] == tissue)

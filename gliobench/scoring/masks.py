@@ -34,13 +34,13 @@ class PackedMaps:
         self.box = box = bounding_box(prediction.voxels, truth.voxels)
         self.border = border = BORDER + (protocol.lesions.most_dilations if protocol.lesions else 0)
         predicted, true = (
-            whole_labels(label_map.voxels[box.slices], label_map.source) for label_map in (prediction, truth)
+            whole_labels(_with_border(label_map.voxels[box.slices], border), label_map.source)
+            for label_map in (prediction, truth)
         )
         count = int(max(predicted.max(initial=0), true.max(initial=0))) + 1
 
-        pair_type = np.min_scalar_type(count**2 - 1)
-        value_pairs = np.zeros([side + 2 * border for side in box.shape], pair_type)
-        np.add(predicted * pair_type.type(count), true, out=value_pairs[(slice(border, -border),) * 3])
+        value_pairs = predicted * np.min_scalar_type(count**2 - 1).type(count)
+        value_pairs += true
         # Counting and looking up take a step for each run of voxels with one pair of values, not for each voxel.
         flat = value_pairs.ravel()
         self._run_starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
@@ -114,6 +114,12 @@ class Mask:
     @cached_property
     def _elements(self) -> tuple[Array, Array]:
         return self.maps.element_surfaces.blocks_of(self.bit)
+
+
+def _with_border(voxels: Array, border: int) -> Array:
+    padded = np.zeros([side + 2 * border for side in voxels.shape], voxels.dtype)
+    padded[(slice(border, -border),) * 3] = voxels
+    return padded
 
 
 @cache

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
@@ -21,6 +22,7 @@ from gliobench.scoring.table import Scores
 
 MANY_PAIRS = 100
 """With this many pairs or more, processes are faster than threads, which wait for the interpreter lock."""
+_PAIRS_PER_MESSAGE = 6  # a message to a process costs a tenth as much as scoring a pair
 
 Pair = tuple[Readable, Readable]
 """A prediction and its reference map."""
@@ -41,27 +43,40 @@ def score_pairs(
     jobs: int | None = None,
     assume_aligned: bool = False,
 ) -> dict[str, ScoredFiles]:
-    def score_pair(pair: Pair) -> ScoredFiles:
-        prediction, truth = map(read_volume, pair)
-        scored = score_case(
-            LabelMap(aligned(prediction, truth.geometry, truth.source, assume_aligned), schemes[0], prediction.source),
-            LabelMap(truth.voxels, schemes[1], truth.source),
-            truth.geometry.spacing_mm,
-            rules,
-        )
-        predicted_values, true_values = scored.values
-        return ScoredFiles(
-            scored,
-            LabelEvidence(predicted_values, signature_of(prediction)),
-            LabelEvidence(true_values, signature_of(truth), exposure_of(truth.voxels[scored.box.slices])),
-        )
-
     # Each thread takes a case, so the KD-tree must not start more threads of its own.
     keep_to_one_core = partial(_openmp().limit, limits=1)
     # An open archive cannot be handed to another process.
-    in_processes = len(pairs) >= MANY_PAIRS and all(isinstance(file, Path) for pair in pairs.values() for file in pair)
-    results = map_ahead(score_pair, pairs.values(), jobs, keep_to_one_core, in_processes)
+    files = list(pairs.values())
+    in_processes = len(files) >= MANY_PAIRS and all(isinstance(file, Path) for pair in files for file in pair)
+    size = _PAIRS_PER_MESSAGE if in_processes else 1
+    batches = (files[start : start + size] for start in range(0, len(files), size))
+    work = partial(_score_batch, schemes=schemes, rules=rules, assume_aligned=assume_aligned)
+    results = chain.from_iterable(map_ahead(work, batches, jobs, keep_to_one_core, in_processes))
     return dict(zip(pairs, track(results, "Scoring", len(pairs)), strict=True))
+
+
+def _score_batch(
+    pairs: list[Pair], schemes: tuple[LabelScheme, LabelScheme], rules: Rules, assume_aligned: bool
+) -> list[ScoredFiles]:
+    return [_score_pair(pair, schemes, rules, assume_aligned) for pair in pairs]
+
+
+def _score_pair(
+    pair: Pair, schemes: tuple[LabelScheme, LabelScheme], rules: Rules, assume_aligned: bool
+) -> ScoredFiles:
+    prediction, truth = map(read_volume, pair)
+    scored = score_case(
+        LabelMap(aligned(prediction, truth.geometry, truth.source, assume_aligned), schemes[0], prediction.source),
+        LabelMap(truth.voxels, schemes[1], truth.source),
+        truth.geometry.spacing_mm,
+        rules,
+    )
+    predicted_values, true_values = scored.values
+    return ScoredFiles(
+        scored,
+        LabelEvidence(predicted_values, signature_of(prediction)),
+        LabelEvidence(true_values, signature_of(truth), exposure_of(truth.voxels[scored.box.slices])),
+    )
 
 
 @cache
