@@ -109,13 +109,18 @@ def _evaluating(network: nn.Module) -> Iterator[None]:
 def _in_float32(device: torch.device) -> Iterator[None]:
     """Neither autocast nor TF32, which is cuDNN's default."""
     backends = torch.backends
-    kernels = (backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul)  # type: ignore[attr-defined]
-    precisions = [kernel.fp32_precision for kernel in kernels]
+    kernels: tuple[object, ...] = (backends.cudnn, backends.cuda.matmul)
+    exact: bool | str
+    switch, exact = "allow_tf32", False
+    if hasattr(backends.cudnn, "conv"):  # later releases of torch have a switch for each kind of kernel
+        kernels = (backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul)  # type: ignore[attr-defined]
+        switch, exact = "fp32_precision", "ieee"
+    precisions = [getattr(kernel, switch) for kernel in kernels]
     try:
         for kernel in kernels:
-            kernel.fp32_precision = "ieee"
+            setattr(kernel, switch, exact)
         with torch.autocast(device.type, enabled=False):
             yield
     finally:
         for kernel, precision in zip(kernels, precisions, strict=True):
-            kernel.fp32_precision = precision
+            setattr(kernel, switch, precision)
