@@ -37,10 +37,12 @@ if __name__ == "__main__":
     request = json.loads(Path(sys.argv[1]).read_text())
     device = pick_device(request["device"])
     torch.backends.cudnn.allow_tf32 = False
-    torch.compile = partial(torch.compile, backend="aot_eager")
+    graphs, aot_eager = [], torch._dynamo.lookup_backend("aot_eager")
+    torch.compile = partial(
+        torch.compile, backend=lambda graph, inputs: graphs.append(graph.code) or aot_eager(graph, inputs)
+    )
     with distributed.process_group(device):
         cohort = distributed.rank_zero_first(lambda: gliobench.prepare("toy", data=request["data"]))
         outcomes = {name: learn(*arguments, cohort, device) for name, arguments in request["runs"].items()}
-        outcomes["graph breaks"] = list(torch._dynamo.utils.counters["graph_break"])
-        outcomes["graphs"] = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        outcomes["graphs"] = graphs
         torch.save(outcomes, f"rank{distributed.rank()}.pt")
