@@ -14,9 +14,10 @@ from pykdtree.kdtree import KDTree
 
 from gliobench.config.arrays import Array
 
-BORDER = 2
+BORDER = 3
 ROUNDING_MM = 1e-6
-_REACH = 2 * BORDER  # so many steps past the end of a row still land in a border
+# So many steps past the end of a row do not reach the next row's surface, which may begin one voxel into its border.
+_REACH = 2 * BORDER - 2
 
 # The rest only sets the speed.
 _SAMPLED_POINTS = 64

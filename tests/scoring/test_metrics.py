@@ -92,6 +92,15 @@ def test_random_maps_score_as_surface_distance_does(random_pair, tolerance):
         assert (ours[f"hd95_{name}"], ours[f"nsd_{name}"]) == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("protocol", ["brats2021", "brats2023"])
+def test_opposite_faces_of_the_box_are_never_neighbours(axis, protocol):
+    prediction, truth = np.zeros((2, 20, 20, 20), np.uint8)
+    prediction[0], truth[-1] = 4, 4
+    row = scores(*(np.moveaxis(labels, 0, axis) for labels in (prediction, truth)), protocol=protocol, nsd=12)
+    assert (row["hd95_et"], row["nsd_et"]) == (19, 0)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("seed", range(30))
 def test_a_percentile_that_falls_between_two_distances_goes_the_way_of_surface_distance(seed):
