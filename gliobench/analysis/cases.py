@@ -11,6 +11,8 @@ from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL, Interval, PatientR
 from gliobench.config.arrays import Array
 from gliobench.config.labels import KNOWN_REGIONS
 from gliobench.config.official_cases import patient_of
+from gliobench.data.splits import group_by_patient
+from gliobench.results.record import Record
 from gliobench.scoring.table import MEAN_DICE, CaseScores
 
 
@@ -23,14 +25,14 @@ class CaseTable:
 
     @classmethod
     def of(cls, rows: Mapping[str, CaseScores], patients: Mapping[str, str] | None = None) -> Self:
-        """Without `patients`, each case's patient is taken from its BraTS ID."""
+        """Cases are one patient's if `patients` says so, or their IDs do."""
         cases = sorted(rows, key=str.lower)
         names = list(rows[cases[0]])
         values = np.array([[rows[case].get(name) for name in names] for case in cases], float)
         columns = dict(zip(names, values.T, strict=True))
         if dice := by_region(columns, "dice"):
             columns[MEAN_DICE] = mean_of_defined([columns[name] for name in dice])
-        return cls(cases, columns, patients or {case: patient_of(case) for case in cases})
+        return cls(cases, columns, joined_patients(cases, [patients or {}]))
 
     @cached_property
     def resampler(self) -> PatientResampler:
@@ -65,6 +67,23 @@ class CaseTable:
             low, high = np.nanquantile(means, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2]).round(6).tolist()
             intervals[MEAN_DICE] = low, high
         return intervals
+
+
+def joined_patients(cases: Sequence[str], groupings: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """Each case's patient, where cases are one patient's as soon as their IDs or any of the `groupings` say so."""
+    return group_by_patient(
+        {
+            case: [
+                patient_of(case),
+                *(f"{index} {known[case]}" for index, known in enumerate(groupings) if case in known),
+            ]
+            for case in cases
+        }
+    )
+
+
+def record_patients(record: Record) -> dict[str, str]:
+    return {case: cases[0] for cases in record.same_patient for case in cases}
 
 
 def mean_of_defined(values: Array | Sequence[Array]) -> Array:

@@ -24,10 +24,9 @@ def check_scored_alike(sources: list[Source]) -> None:
                 f"{first.name} is scored as {_either(ours)} and {second.name} as {_either(theirs)}, which {differing}."
                 "\nScore both under one protocol with `gliobench score --csv`, and compare those files."
             )
-    for source in sources[1:]:
-        same_names = source.table.cases == sources[0].table.cases
-        if same_names and source.truth and sources[0].truth and source.truth != sources[0].truth:
-            raise InputError(f"{sources[0].name} and {source.name} were scored against different reference maps.")
+    for first, second in combinations([source for source in sources if source.truth], 2):
+        if first.table.cases == second.table.cases and set(first.truth).isdisjoint(second.truth):
+            raise InputError(f"{first.name} and {second.name} were scored against different reference maps.")
     if unknown := [source.name for source in sources if not source.protocol]:
         log.info(f"The protocol of {abridged(unknown)} is not recorded. Scores are comparable only under the same one.")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gliobench.analysis.cases import CaseTable, by_region
+from gliobench.analysis.cases import CaseTable, by_region, joined_patients
 from gliobench.analysis.comparable import check_scored_alike
 from gliobench.analysis.sources import Source
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL, Interval, holm
@@ -137,9 +137,8 @@ def _on_shared_cases(sources: list[Source], partial: bool) -> list[CaseTable]:
     tables = [
         source.table.only([names[key] for key in shared]) for source, names in zip(sources, spellings, strict=True)
     ]
-    # A run folder can know that two cases are one patient's when the IDs do not show it, so use the coarsest grouping.
-    coarsest = min(tables, key=lambda table: table.resampler.count)
-    patient_of = {
-        case: coarsest.patient_of[same_case] for case, same_case in zip(tables[0].cases, coarsest.cases, strict=True)
-    }
+    # One source can know that two cases are one patient's when the IDs and the other sources do not show it.
+    cases = tables[0].cases
+    known = [dict(zip(cases, map(table.patient_of.__getitem__, table.cases), strict=True)) for table in tables]
+    patient_of = joined_patients(cases, known)
     return [replace(tables[0], patient_of=patient_of), *tables[1:]]

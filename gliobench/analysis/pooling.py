@@ -1,33 +1,35 @@
 """Turning records into leaderboard rows: a configuration's folds are pooled, and its seeds are averaged."""
 
 import math
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from statistics import fmean, stdev
 from typing import TypeVar
 
 import numpy as np
 
-from gliobench.analysis.cases import CaseTable, mean_of_defined
+from gliobench.analysis.cases import CaseTable, joined_patients, mean_of_defined, record_patients
 from gliobench.analysis.statistics import Interval
 from gliobench.config.task import FOLDS
 from gliobench.io.files import digest
+from gliobench.results.divisions import Verdict, lowest
+from gliobench.results.origins import method_digest, origins_of
 from gliobench.results.record import Record
 from gliobench.scoring.table import MEAN_DICE, Mean, mean_dice, pooled_means
 
 T = TypeVar("T")
 K = TypeVar("K")
 
-_VARY_BY_FOLD_OR_SEED = ("fold", "seed", "cases.", "split_digest", "test_digest", "evaluates", "format_version")
-
 
 @dataclass(frozen=True)
 class LeaderboardRow:
     repeats: list[list[Record]]
     """One list per seed, with a record for each fold. Every seed has the same folds."""
+    reruns: int = 0
+    """How many more records repeat one of these seeds, on other hardware for example. They are not counted."""
 
     @property
     def first(self) -> Record:
@@ -52,6 +54,19 @@ class LeaderboardRow:
     @property
     def tested_on(self) -> tuple[str, ...]:
         return tuple(record.test_digest for record in self.repeats[0])
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return lowest(record.verdict for record in self.records)
+
+    @property
+    def trained_on(self) -> tuple[tuple[str, ...], ...]:
+        return tuple(map(_trained_on, self.repeats[0]))
+
+    @property
+    def is_of_folds(self) -> bool:
+        """Whether it tests on folds of its task, and not on whatever its weights had not met."""
+        return self.first.declared or _tests_own_fold(self.first)
 
     @cached_property
     def _scores_by_seed(self) -> list[dict[str, Mean]]:
@@ -82,7 +97,8 @@ class LeaderboardRow:
             for folds in self.repeats
         ]
         columns = {name: mean_of_defined([table.columns[name] for table in tables]) for name in tables[0].columns}
-        return CaseTable(tables[0].cases, columns, tables[0].patient_of)
+        patients = joined_patients(tables[0].cases, [record_patients(record) for record in self.records])
+        return CaseTable(tables[0].cases, columns, patients)
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
@@ -98,21 +114,24 @@ def without_pooled_folds(
     candidates: Iterable[LeaderboardRow], all_rows: Iterable[LeaderboardRow]
 ) -> list[LeaderboardRow]:
     """The `candidates`, without the single folds that a cross-validation in `all_rows` already includes."""
-    pooled = {id(record) for row in all_rows if len(row.folds) > 1 for record in row.records}
-    return [row for row in candidates if len(row.folds) > 1 or not pooled.issuperset(map(id, row.records))]
+    pooled = {_outcome(record) for row in all_rows if len(row.folds) > 1 for record in row.records}
+    return [row for row in candidates if len(row.folds) > 1 or not pooled.issuperset(map(_outcome, row.records))]
 
 
 def leaderboard_rows(records: Iterable[Record]) -> list[LeaderboardRow]:
     """A row for each configuration on each fold, and one more where its folds make up a cross-validation."""
     rows = []
-    for same_configuration in grouped(records, _configuration_digest).values():
-        same_configuration.sort(key=lambda record: (record.seed, record.fold, record.weights_digest))
-        by_cases = grouped(same_configuration, lambda record: (record.fold, record.test_digest))
-        rows += [LeaderboardRow([[record] for record in seeds]) for seeds in by_cases.values()]
-        complete = [folds for folds in _by_repeat(same_configuration) if _is_cross_validation(folds)]
-        rows += map(
-            LeaderboardRow, grouped(complete, lambda folds: tuple(record.test_digest for record in folds)).values()
-        )
+    for same_configuration in grouped(records, _configuration).values():
+        # Of several runs of one seed the first is taken, in an order that has nothing to do with their scores.
+        same_configuration.sort(key=lambda record: (record.seed, record.fold, record.weights_digest, record.name))
+        single_folds = [[record] for record in same_configuration]
+        for candidates in (single_folds, _cross_validations(same_configuration)):
+            for same_data in grouped(candidates, lambda folds: tuple(map(_conditions, folds))).values():
+                repeats = [runs[0] for runs in grouped(same_data, lambda folds: folds[0].seed).values()]
+                trainings = {
+                    (record.seed, record.fold, record.weights_digest) for folds in same_data for record in folds
+                }
+                rows.append(LeaderboardRow(repeats, len(trainings) - sum(map(len, repeats))))
     return rows
 
 
@@ -123,29 +142,71 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
-def kinds_of_caveat(record: Record) -> tuple[str, ...]:
-    """The record's caveats without their counts, which differ from fold to fold."""
-    return tuple(re.sub(r"\b\d[\d,]*\b", "N", caveat) for caveat in record.caveats)
+def _configuration(record: Record) -> str:
+    """What the folds and seeds of one experiment share. An evaluation that changes nothing shares it with its run."""
+    origins, facts = origins_of(record), record.provenance
+    networks = [
+        # Two ensembles differ in their members, and so are never each other's seeds.
+        [origin.method, origin.task, origin.data_digest, origin.seed if len(origins) > 1 else None]
+        if origin
+        else method_digest(record)
+        for origin in origins
+    ]
+    by_hand = {key: record.recipe_changes.get(key) for key in facts.changed_by_hand} if facts else {}
+    scored_on = [record.task.model_dump(exclude={"title", "recipe"}), record.protocol, record.data_digest]
+    standing = [record.division, record.declared, record.from_maps, record.tuned_on_val]
+    return digest([record.given_name, networks, by_hand, scored_on, standing])
 
 
-def _configuration_digest(record: Record) -> str:
-    fixed = {
-        key: value
-        for key, value in record.identity(resolved=False).items()
-        if not key.startswith(_VARY_BY_FOLD_OR_SEED)
-    }
-    return digest([fixed, record.recipe_changes, len(record.evaluates), kinds_of_caveat(record)])
+def _conditions(record: Record) -> tuple[str, ...]:
+    """What the seeds of one fold share."""
+    return record.test_digest, *_trained_on(record)
 
 
-def _by_repeat(records: list[Record]) -> Iterable[list[Record]]:
-    """Group the records by seed. The same seed run again, on other hardware for example, is a separate repeat."""
-    seen = Counter[tuple[int, int]]()
+def _outcome(record: Record) -> tuple[str, ...]:
+    return _configuration(record), record.test_digest, record.weights_digest
 
-    def repeat(record: Record) -> tuple[int, int]:
-        seen[record.seed, record.fold] += 1
-        return record.seed, seen[record.seed, record.fold]
 
-    return grouped(records, repeat).values()
+def _trained_on(record: Record) -> tuple[str, ...]:
+    """Where that is not known, the weights stand for it, so that they are averaged with no others."""
+    if _is_old_evaluation_of_own_fold(record):
+        return (record.data_digest,)
+    return tuple(
+        origin.data_digest + origin.split_digest if origin else record.weights_digest for origin in origins_of(record)
+    )
+
+
+def _tests_own_fold(record: Record) -> bool:
+    own = (record.data_digest, record.test_digest)
+    return _is_old_evaluation_of_own_fold(record) or all(
+        origin and (origin.data_digest, origin.test_digest) == own for origin in origins_of(record)
+    )
+
+
+def _is_old_evaluation_of_own_fold(record: Record) -> bool:
+    """It stored nothing about its run. But one of the same complete, shipped task can only have been of this fold."""
+    task = record.task
+    has_fixed_cases = task.phantoms or (task.edition and not task.case_ids)
+    is_foreign = any(caveat.startswith(("trained", "partial", "own")) for caveat in record.caveats)
+    is_old = record.provenance is None and len(record.evaluates) == 1
+    return bool(is_old and has_fixed_cases and record.ranked and not is_foreign)
+
+
+def _cross_validations(records: list[Record]) -> list[list[Record]]:
+    """Each way to take a record of one seed for every fold, so that every case is tested once."""
+    # Only their name says that folds from elsewhere belong together.
+    folds = [record for record in records if _tests_own_fold(record) or (record.declared and record.given_name)]
+    found: list[list[Record]] = []
+    for series in grouped(
+        folds, lambda record: (record.seed, record.provenance.series if record.provenance else "")
+    ).values():
+        distinct = {(record.fold, _conditions(record), record.weights_digest): record for record in reversed(series)}
+        by_fold = grouped(reversed(distinct.values()), lambda record: record.fold)
+        if series[0].declared and len(distinct) > len(by_fold):
+            continue  # two attempts at a fold under one name, and nothing to say which is meant
+        choices = map(list, product(*(by_fold[fold] for fold in sorted(by_fold))))
+        found += filter(_is_cross_validation, choices)
+    return found
 
 
 def _is_cross_validation(folds: list[Record]) -> bool:
@@ -153,8 +214,15 @@ def _is_cross_validation(folds: list[Record]) -> bool:
     cases = [case for record in folds for case in record.per_case or ()]
     if len(set(cases)) < len(cases) or not 1 < len({record.test_digest for record in folds}) == len(folds):
         return False
-    cohort = max(record.cases.train + record.cases.val + record.cases.test for record in folds)
-    return len(folds) == FOLDS or sum(record.cases.test for record in folds) == cohort
+    known = [record.provenance for record in folds if record.provenance]
+    if len({facts.patients_digest for facts in known}) > 1:
+        return False
+    tested = sum(record.cases.test for record in folds)
+    if known:
+        return tested == known[0].cohort_cases
+    return len(folds) == FOLDS or tested == max(
+        sum(record.cases.model_dump(exclude={"missing"}).values()) for record in folds
+    )
 
 
 def _mean_over_seeds(scores: Sequence[Mean]) -> Mean:

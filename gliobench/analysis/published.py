@@ -11,7 +11,7 @@ from gliobench.config.schema import Frozen, Table, parse_settings
 from gliobench.config.task import TaskName
 from gliobench.errors import InputError
 from gliobench.io.spreadsheets import Line, read_table, squeezed
-from gliobench.results.record import PortalScores, Record
+from gliobench.results.record import Plan, PortalScores
 from gliobench.scoring.score_files import read_score
 from gliobench.scoring.table import MEAN_DICE, CaseScores, mean_dice
 
@@ -80,12 +80,12 @@ def _parse_line(line: Line) -> PublishedScore:
         raise InputError(f"{line.place}: {error}") from None
 
 
-def gap(record: Record, official: PortalScores, published: Iterable[PublishedScore]) -> Gap | None:
+def gap(record: Plan | None, official: PortalScores, published: Iterable[PublishedScore]) -> Gap | None:
     """The gap to this network's published score on the same cases or, if it has none, to the best published one."""
     ours = mean_dice(official.scores)
     same_cases = [row for row in published if (row.task, row.set) == (official.protocol, "validation")]
     rivals = [(row, theirs) for row in same_cases if (theirs := row.mean_dice) is not None]
     if official.missing or ours is None or not rivals:
         return None
-    row, theirs = max(rivals, key=lambda rival: (rival[0].model == record.title, rival[1]))
+    row, theirs = max(rivals, key=lambda rival: (rival[0].model == (record and record.model_title), rival[1]))
     return Gap(ours - theirs, row)

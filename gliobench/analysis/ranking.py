@@ -19,7 +19,7 @@ class Standing(NamedTuple):
     places: tuple[int, int]
     """The best and the worst place in the middle 95 % of bootstrap resamples of the patients."""
     share_first: float
-    """The fraction of the bootstrap resamples in which it comes first."""
+    """The fraction of the bootstrap resamples in which it comes first. A tie is shared, so these add up to 1."""
 
 
 def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]:
@@ -31,8 +31,9 @@ def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]
     best, worst = np.quantile(
         resampled, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2], axis=1, method="nearest"
     ).tolist()
+    shares = ((resampled == 1) / (resampled == 1).sum(0)).mean(1)
     return [
-        Standing(float(scores[index]), int(place), (best[index], worst[index]), float((resampled[index] == 1).mean()))
+        Standing(float(scores[index]), int(place), (best[index], worst[index]), float(shares[index]))
         for index, place in enumerate(lowest_ranks(by_case.sum(1)))
     ]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gliobench.analysis.cases import CaseTable
+from gliobench.analysis.cases import CaseTable, record_patients
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike
-from gliobench.results.record import PortalScores, Record
+from gliobench.results.record import PortalScores, Record, Result
 from gliobench.results.run import Run
 from gliobench.scoring.score_files import read_score_file
 
@@ -19,7 +19,7 @@ class Source:
     protocol: str
     """Empty where the file does not say."""
     truth: tuple[str, ...] = ()
-    """Digests of the reference maps, where they are known."""
+    """Where known, digests that each settle the reference maps. Sources that share one have the same maps."""
 
 
 def read_sources(paths: Sequence[PathLike]) -> list[Source]:
@@ -37,10 +37,10 @@ def _read(name: str, path: Path) -> Source:
     if path.is_dir():
         run = Run.read(path)
         table = CaseTable.of(run.scores.cases, run.patients)
-        return Source(name, table, run.scores.protocol, tuple(fold.result.test_digest for fold in run.runs))
+        return Source(name, table, run.scores.protocol, _truth([fold.result for fold in run.runs]))
     if path.suffix.lower() != ".json":
         scores = read_score_file(path)
-        return Source(name, CaseTable.of(scores.cases), scores.protocol)
+        return Source(name, CaseTable.of(scores.cases, scores.patients), scores.protocol)
     if path.name.startswith("official-"):
         official = PortalScores.read(path)
         return Source(name, CaseTable.of(official.per_case), official.protocol)
@@ -49,4 +49,10 @@ def _read(name: str, path: Path) -> Source:
     record = Record.read(path)
     if not record.per_case:
         raise InputError(f"{path} is from a private task, so it has no per-case scores. Give the run's folder.")
-    return Source(name, CaseTable.of(record.per_case), record.protocol, (record.test_digest,))
+    return Source(name, CaseTable.of(record.per_case, record_patients(record)), record.protocol, _truth([record]))
+
+
+def _truth(folds: Sequence[Result]) -> tuple[str, ...]:
+    """A cross-validation and an evaluation of the whole cohort have no test part in common, but have the cohort."""
+    of_cohort = [folds[0].provenance.reference_digest] if folds[0].provenance else []
+    return "".join(fold.test_digest for fold in folds), folds[0].data_digest, *of_cohort

@@ -1,7 +1,7 @@
-"""`gliobench import`: store a portal's scores with the run that was submitted."""
+"""`gliobench import`: store a portal's scores with what was submitted."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +10,10 @@ from gliobench.errors import InputError, abridged
 from gliobench.io.files import PathLike
 from gliobench.portal.editions import Portal, find_portal
 from gliobench.portal.validation_sets import ValidationSet, validation_set
-from gliobench.reporting.leaderboard import publish
+from gliobench.reporting.leaderboard import publish, publish_submission
 from gliobench.results.checksums import add_checksum
-from gliobench.results.folder import RunFolder
-from gliobench.results.record import PortalScores
+from gliobench.results.record import PortalScores, checked_name
+from gliobench.results.submitted import submitted
 from gliobench.scoring.score_files import penalties, possible_editions, read_portal_file
 from gliobench.scoring.table import Scores
 
@@ -28,9 +28,10 @@ class Imported:
 
 
 def import_scores(
-    run: PathLike,
+    run: PathLike | Sequence[PathLike],
     file: PathLike,
     *,
+    name: str | None = None,
     edition: str | None = None,
     data: PathLike | None = None,
     partial: bool = False,
@@ -41,13 +42,15 @@ def import_scores(
     From 2023 to 2025 the portal returns two files, lesion-wise and whole-volume: import both, and they are joined.
 
     Args:
+        run: What `submit` was given. Several runs, a cross-validation, a package or label maps get a row of their
+            own, and no member is credited with their score.
+        name: What that row is called.
         edition: The edition that it was submitted to, if the file's cases and columns fit more than one.
         data: The validation scans, to find missing cases where the edition has no official list.
         partial: Accept a file that lacks some of the validation cases.
         replace: Overwrite the scores that the run already has for this edition, if they differ.
     """
-    folder = RunFolder(Path(run))
-    folder.result()
+    folder, system = submitted(run, checked_name(name))
     cases = read_portal_file(Path(file)).cases
     portal = _portal_of(file, possible_editions(cases), edition)
     expected = validation_set(portal, data_folder(data) if data else None, cases)
@@ -64,10 +67,17 @@ def import_scores(
         if stored.keys() != cases.keys() or any(
             stored[case] | row != row | stored[case] for case, row in cases.items()
         ):
-            raise InputError(f"{run} already has other {portal.edition} scores. Add --replace to discard those.")
+            raise InputError(
+                f"{folder.path} already has other {portal.edition} scores. Add --replace to discard those."
+            )
         cases = {case: stored[case] | row for case, row in cases.items()}
     joined = Scores(portal.edition, cases, penalties(cases), str(portal.scheme))
-    PortalScores(protocol=joined.protocol, missing=len(missing), scores=joined.summary, per_case=cases).write(path)
+    official = PortalScores(
+        protocol=joined.protocol, missing=len(missing), scores=joined.summary, per_case=cases, system=system
+    )
+    official.write(path)
+    if system:
+        return Imported(joined, path, publish_submission(folder.path, official))
     add_checksum(folder, path)
     return Imported(joined, path, publish(folder.path).leaderboard_page)
 

@@ -22,6 +22,7 @@ class _Keywords(TypedDict, total=False):
     fold: Fold
     data: PathLike | None
     out: PathLike | None
+    name: str | None
     recipe: PathLike | None
     seed: int
     device: str
@@ -44,6 +45,7 @@ def run(
     *,
     data: PathLike | None = None,
     out: PathLike | None = None,
+    name: str | None = None,
     recipe: PathLike | None = None,
     fold: Fold = None,
     seed: int = 0,
@@ -63,6 +65,7 @@ def run(
     Args:
         data: The folder of scans. Default: `$GLIOBENCH_DATA`, then `./data`.
         out: The run's folder. Default: one named after the run, under `./runs`.
+        name: What its leaderboard row is called. Default: its model.
         recipe: `paper`, `common`, `quick`, `toy` or a TOML file.
         fold: Which fifth of the patients to test on. Default: 0, or the first fold present in the data.
             `all` is cross-validation: it runs every fold in turn and pools the scores.
@@ -81,7 +84,7 @@ def run(
     if tensorboard:
         check_tensorboard()
     with process_state_restored(options.device):
-        experiment = Experiment.of(model, task, recipe, settings, seed)
+        experiment = Experiment.of(model, task, recipe, settings, seed).named(name)
         with distributed.process_group(options.device):
             check_divisible(experiment.method.recipe.train, distributed.world_size())
             return time_experiment(experiment, fold, options) if dry_run else run_experiment(experiment, fold, options)

@@ -1,12 +1,18 @@
 """`gliobench score`: pair predicted and reference label maps by case, and score them."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from gliobench.config.labels import find_scheme
+from gliobench.config.official_cases import patient_of
 from gliobench.config.protocols import default_protocol, find_protocol
 from gliobench.data.discovery import label_maps_in
 from gliobench.data.file_names import NIFTI
+from gliobench.data.manifests import Manifest, find_manifest
+from gliobench.data.patients import LISTED
 from gliobench.data.selection import reference_maps_in
+from gliobench.data.splits import group_by_patient
 from gliobench.io.files import PathLike, write_atomically
 from gliobench.scoring.folders import pair_by_case, score_maps
 from gliobench.scoring.table import Scores
@@ -45,6 +51,13 @@ def score(
         )
         chosen_protocol = chosen_protocol or default_protocol(pairs)
         scores = score_maps(pairs, chosen_protocol, predicted_as, true_as, nsd, jobs, assume_aligned)
+    scores = replace(scores, patients=_patients(scores.cases, find_manifest(Path(truth))))
     if csv is not None:
         write_atomically(Path(csv), scores.to_csv())
     return scores
+
+
+def _patients(cases: Iterable[str], manifest: Manifest) -> dict[str, str]:
+    """Each is named after one of their cases, so that no hospital's patient number gets into a table of scores."""
+    listed = {case.lower(): [LISTED + patient] for case, patient in manifest.patients.items()}
+    return group_by_patient({case: [patient_of(case), *listed.get(case.lower(), [])] for case in cases})

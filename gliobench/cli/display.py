@@ -72,10 +72,12 @@ def print_run(run: "Run") -> None:
     facts = {
         "Run folder": str(run.folder),
         "Leaderboard": str(run.leaderboard_page),
-        "Cost": f"{result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs",
     }
-    if not result.comparable:
-        facts["Status"] = result.status
+    if not result.from_maps:
+        facts["Cost"] = f"{result.params:,} parameters, {result.macs / 1e9:,.1f} GMACs"
+    facts["Division"] = run.verdict.division + (", not ranked" if run.verdict.division == "other" else "")
+    if run.verdict.caveats:
+        facts["Status"] = run.verdict.status
     print()
     print_facts(facts)
     print()

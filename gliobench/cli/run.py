@@ -20,6 +20,7 @@ def run(
     *,
     data: options.Data = None,
     out: Path | None = None,
+    name: str | None = None,
     recipe: options.Recipe = None,
     fold: str | None = None,
     seed: int = 0,
@@ -37,6 +38,7 @@ def run(
 
     Args:
         out: The run's folder. Default: one named after the run, under `./runs`.
+        name: What its leaderboard row is called. Default: its model.
         fold: Which fifth of the patients to test on, from 0 to 4, or `all` for cross-validation. Default: 0.
         seed: Determines the initial weights and the training samples, but not the split.
         tensorboard: Also write TensorBoard logs, to `tensorboard` in the run's folder.
@@ -49,6 +51,7 @@ def run(
         task,
         data=data,
         out=out,
+        name=name,
         recipe=recipe,
         fold=None if fold is None else options.parse_fold(fold),
         seed=seed,
@@ -81,6 +84,7 @@ def _print_dry_run(dry_run: "DryRun") -> None:
     facts = {
         "Task": f"{plan.task.name}, fold {plan.fold}, seed {plan.seed}, protocol {plan.protocol}",
         **{part.title(): f"{counted(len(cases), 'case')}  {abridged(cases, most=3)}" for part, cases in parts.items()},
+        "Division": plan.verdict.division,
         "Status": plan.status,
         "Run folder": str(dry_run.folder),
         "Hardware": dry_run.hardware,

@@ -16,8 +16,10 @@ from gliobench.data.cohort import Cohort
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike, file_digest
 from gliobench.models import pretrained
-from gliobench.models.building import build, check_contract
-from gliobench.models.registry import Method, find_model
+from gliobench.models.building import build, check_contract, on_meta_device
+from gliobench.models.registry import MODELS, Method, find_model
+from gliobench.pipeline.starting_weights import has_batch_norm, loads_weights
+from gliobench.results.record import checked_name
 from gliobench.runtime.process_state import seed_torch
 from gliobench.training.trial import try_extensions
 
@@ -31,6 +33,7 @@ class Experiment:
     seed: int
     anatomy: Anatomy
     pretrained_weights: Path | None = None
+    name: str | None = None
 
     @classmethod
     def of(
@@ -52,6 +55,9 @@ class Experiment:
         experiment.network()  # fails now if the weights do not fit
         return experiment
 
+    def named(self, name: str | None) -> Self:
+        return replace(self, name=checked_name(name))
+
     def fitted_to(self, cohort: Cohort) -> Self:
         """A task that does not state its labels learns only from its data whether there is a cavity or a cyst."""
         anatomy = (self.task.scheme or cohort.scheme).anatomy
@@ -71,8 +77,7 @@ class Experiment:
 
     def network(self, recipe: Recipe | None = None) -> nn.Module:
         """The network as it is before its first step. `recipe` is that of a stored run, which may be older."""
-        seed_torch(self.seed, torch.device("cpu"))
-        network = build(self.method.model, recipe or self.method.recipe, self.anatomy)
+        network = self._untrained(recipe)
         if self.pretrained_weights:
             pretrained.start_from(network, self.pretrained_weights)
         return network
@@ -82,11 +87,19 @@ class Experiment:
         return file_digest(self.pretrained_weights) if self.pretrained_weights else None
 
     @cached_property
-    def may_have_seen_patients(self) -> bool:
-        """ImageNet weights, which a network adapts to its own shape, cannot have seen a test patient. Any other
-        pretrained weights might have.
-        """
-        return bool(self.pretrained_weights) and not pretrained.adapts(self.network())
+    def loads_weights(self) -> bool:
+        """Whether a user's model brings trained weights of its own. No shipped one does."""
+        return self.method.model.name not in MODELS and loads_weights(self._untrained)
+
+    @cached_property
+    def has_batch_norm(self) -> bool:
+        return on_meta_device(
+            self.method.model, self.method.recipe, self.anatomy, lambda network, _: has_batch_norm(network)
+        )
+
+    def _untrained(self, recipe: Recipe | None = None) -> nn.Module:
+        seed_torch(self.seed, torch.device("cpu"))
+        return build(self.method.model, recipe or self.method.recipe, self.anatomy)
 
 
 def _check(method: Method, anatomy: Anatomy) -> None:

@@ -19,7 +19,17 @@ from gliobench.errors import InputError, counted
 from gliobench.io.files import PathLike
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
-from gliobench.pipeline.planning import Fold, evaluation_split, plan_evaluation, plan_training, training_splits
+from gliobench.pipeline.outside_maps import OutsideMaps, maps_digest
+from gliobench.pipeline.planning import (
+    Fold,
+    evaluation_split,
+    maps_splits,
+    plan_evaluation,
+    plan_maps,
+    plan_training,
+    task_splits,
+    training_splits,
+)
 from gliobench.pipeline.resuming import has_saved_training, is_continued_by, is_false_start
 from gliobench.pipeline.stored_code import as_stored, stored_digest
 from gliobench.results.folder import RUNS, RunFolder
@@ -57,9 +67,11 @@ class PlannedRun:
 
     def describe(self) -> str:
         plan, sizes = self.plan, self.plan.cases
+        if plan.declared:
+            return f"{plan.title} on {plan.task.name}: {counted(sizes.test, 'test case')} of fold {plan.fold}"
         if plan.evaluates:
             return (
-                f"{plan.model} on {plan.task.name}: {counted(sizes.test, 'case')}, "
+                f"{plan.title} on {plan.task.name}: {counted(sizes.test, 'case')}, "
                 f"leaving out {len(self.cohort.cases) - sizes.test:,} from patients seen in training"
             )
         return (
@@ -92,14 +104,34 @@ def plan_evaluation_run(
     *,
     name: str | None = None,
     tuned_on_val: bool = False,
+    fold: int | None = None,
 ) -> PlannedRun:
-    split = evaluation_split(ensemble, cohort)
+    split = evaluation_split(ensemble, cohort, None if fold is None else task_splits(task, cohort, fold)[0])
     if ensemble.results:  # for weights from elsewhere, the task has said whether skulls are expected
         ensemble.check_skulls([cohort.cases[case] for case in split.parts])
-    plan = plan_evaluation(ensemble, task, cohort, split, name=name, tuned_on_val=tuned_on_val)
+    plan = plan_evaluation(
+        ensemble, task, cohort, split, name=name, tuned_on_val=tuned_on_val, declared=fold is not None
+    )
     known_by = stored_digest(ensemble.members[0].method.model, [plan], lambda old: _run_folder(old, options.out, False))
     plan = plan.replace(model_digest=known_by)
-    folder = _run_folder(plan, options.out, among_folds=False)
+    return _placed(plan, cohort, split, _run_folder(plan, options.out, among_folds=False))
+
+
+def plan_maps_runs(
+    maps: OutsideMaps, task: Task, cohort: Cohort, fold: Fold, options: RunOptions
+) -> tuple[list[PlannedRun], dict[str, bytes]]:
+    """A run for each fold, and the map of each test case. Every check is made before anything is written."""
+    splits = maps_splits(task, cohort, fold)
+    contents = maps.read(task, cohort, splits, fold is not None, options.jobs)
+    plans = [plan_maps(maps, task, cohort, split, maps_digest(contents), fold) for split in splits]
+    return [
+        _placed(plan, cohort, split, _run_folder(plan, options.out, among_folds=fold == "all"))
+        for plan, split in zip(plans, splits, strict=True)
+    ], contents
+
+
+def _placed(plan: Plan, cohort: Cohort, split: Split, folder: RunFolder) -> PlannedRun:
+    """An evaluation that has finished keeps the plan that it had."""
     finished = folder.stored_plan() if folder.result_file.exists() else None
     return PlannedRun(finished if finished and is_continued_by(finished, plan) else plan, cohort, split, folder)
 

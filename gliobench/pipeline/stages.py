@@ -3,9 +3,9 @@
 import logging
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -23,6 +23,7 @@ from gliobench.models.probing import take_probe
 from gliobench.models.weights import save_weights
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.experiment import Experiment
+from gliobench.pipeline.outside_maps import maps_digest
 from gliobench.pipeline.planned_run import PlannedRun, RunOptions
 from gliobench.reporting.leaderboard import publish
 from gliobench.results.checksums import finish
@@ -127,6 +128,18 @@ class Stages:
             weights_step=sum(result.weights_step for result in results),
         )
 
+    def use_maps(self, run: PlannedRun, contents: Mapping[str, bytes]) -> tuple[TrainedNetworks, dict[str, Path]]:
+        """What another system's label maps do in place of training and predicting. Its cost and steps are unknown."""
+        _write_split(run)
+        paths = {case: prediction_path(run.folder.predictions, case) for case in run.split.cases("test")}
+        for case, path in paths.items():
+            write_atomically(path, contents[case])
+        hardware, own_digest = (
+            Hardware(self.options.device, "float32"),
+            maps_digest({case: contents[case] for case in paths}),
+        )
+        return TrainedNetworks([], hardware, Cost(0, 0, 0), own_digest, steps=0, weights_step=0), paths
+
     def predict(self, run: PlannedRun, trained: TrainedNetworks) -> dict[str, Path]:
         """Write a label map for each test case that has none yet, and return the paths of all."""
         paths = {case: prediction_path(run.folder.predictions, case) for case in run.split.cases("test")}
@@ -159,7 +172,7 @@ class Stages:
             environment=describe_environment(trained.hardware.describe()),
             checksummed=True,
         )
-        finish(run.folder, result)
+        finish(run.folder, result.judged())
 
     @distributed.rank_zero_only
     def publish(self, run: PlannedRun) -> Run:
@@ -183,7 +196,7 @@ def score_predictions(plan: Plan, paths: dict[str, Path], cohort: Cohort, jobs: 
     scored = score_pairs(pairs, schemes, Rules(protocol, protocol.regions(schemes[0])), jobs)
     for case in paths:  # the reference maps were read again just now, and the plan has the digest of the earlier ones
         cohort.cases[case].check_unchanged()
-    return scores_of(scored, protocol)
+    return replace(scores_of(scored, protocol), patients=cohort.patients)
 
 
 @distributed.rank_zero_only

@@ -22,10 +22,10 @@ from gliobench.pipeline.stages import score_predictions
 from gliobench.results.checksums import altered_files
 from gliobench.results.environment import describe_environment
 from gliobench.results.folder import RunFolder, prediction_path
-from gliobench.results.record import Plan, Result
+from gliobench.results.record import JUDGED, Plan, Result
 from gliobench.results.run import Run, is_cross_validation, run_folders
 from gliobench.runtime.progress import track
-from gliobench.scoring.table import by_case_csv
+from gliobench.scoring.table import Scores, by_case_csv
 
 # Other hardware or software rounds differently, which changes a few voxels at a tumour's edge.
 MAX_CHANGED_FRACTION = 0.02
@@ -61,10 +61,16 @@ def verify_run(
         checks += [*verifier.files(), *verifier.against_data(data, cache, device, jobs)]
     if is_cross_validation(path) and Verification(checks).ok:
         pooled = RunFolder(path).cases_file
-        same = pooled.exists() and pooled.read_bytes() == Run.read(path).scores.to_csv().encode()
+        same = pooled.exists() and pooled.read_bytes() in _as_ever_written(Run.read(path).scores)
         detail = f"{pooled.name} {'holds' if same else 'does not hold'} the rows of the folds"
         checks.append(Check(path, "Pooling", "passed" if same else "failed", detail))
     return Verification(checks)
+
+
+def _as_ever_written(scores: Scores) -> list[bytes]:
+    """Today's file, and that from before there were columns for the patient and the protocol."""
+    older = by_case_csv(scores.columns, {case: [*map(row.get, scores.columns)] for case, row in scores.cases.items()})
+    return [scores.to_csv().encode(), older.encode()]
 
 
 @dataclass(frozen=True)
@@ -119,8 +125,13 @@ class _Verifier:
 
     def _record_problems(self) -> Iterator[str]:
         folder, result = self.folder, self.result
-        planned = flatten(Plan.read(folder.plan_file).model_dump())
-        claimed = flatten(result.model_dump(include=set(Plan.model_fields)))
+        plan, compared = Plan.read(folder.plan_file), set(Plan.model_fields)
+        if plan.provenance is None:  # an older release began it
+            compared.remove("provenance")
+        # Training that stops early lowers a run's standing, and nothing raises it.
+        if result.ranked <= plan.ranked and result.comparable <= plan.comparable:
+            compared -= set(JUDGED)
+        planned, claimed = (flatten(stored.model_dump(include=compared)) for stored in (plan, result))
         for key in (key for key in planned | claimed if planned.get(key) != claimed.get(key)):
             yield f"{key} is {claimed.get(key)} in result.json, and {planned.get(key)} in plan.json"
         parts = {case: membership.part for case, membership in folder.memberships().items()}
@@ -150,6 +161,8 @@ class _Verifier:
         return self._check("Scoring again", problems, f"every score of {counted(len(again), 'case')} is the same")
 
     def _predict_again(self, paths: dict[str, Path], cohort: Cohort, device: torch.device) -> Check:
+        if self.result.from_maps:
+            return self._skip("Predicting again", "another system made these label maps")
         if self.result.evaluates:
             return self._skip(
                 "Predicting again", "an evaluation holds no weights: verify the run that it was made from"

@@ -1,4 +1,4 @@
-"""The command that reproduces a record. Records hold no paths, so RUN, DATA and PATH-<digest> stand for them."""
+"""The command that reproduces a record. Records hold no paths, so words in capitals stand for them."""
 
 import shlex
 from dataclasses import replace
@@ -14,19 +14,41 @@ from gliobench.results.redaction import without_paths
 def command(plan: Plan, all_folds: bool = False) -> str:
     plan, shipped = without_paths(plan), shipped_tasks().get(plan.task.name)
     task = plan.task.name if shipped and shipped.model_dump() == plan.task.model_dump() else f"{plan.task.name}.toml"
-    if plan.evaluates:
-        words = ["evaluate", *["RUN"] * len(plan.evaluates), task]
-        settings = {key: value for key, value in plan.recipe_changes.items() if key.startswith(AFTER_TRAINING)}
+    if plan.tuned_on_val and len(plan.evaluates) == 1 and not (plan.provenance and plan.provenance.changed_by_hand):
+        return "gliobench tune RUN"
+    fold = ["--fold", "all" if all_folds else str(plan.fold)]
+    if plan.from_maps:
+        words, settings = ["evaluate", "MAPS", task, *(fold if plan.declared else [])], Table()
+    elif plan.evaluates:
+        words, settings = _evaluation(plan, task)
     else:
-        fold = "all" if all_folds else str(plan.fold)
-        words = ["run", plan.title, task, "--recipe", plan.recipe_name, "--fold", fold, "--seed", str(plan.seed)]
+        words = ["run", plan.model_title, task, "--recipe", plan.recipe_name, *fold, "--seed", str(plan.seed)]
         settings = _explicit_settings(plan)
+    if plan.given_name:
+        words += [f"--name={plan.given_name}"] if plan.given_name.startswith("-") else ["--name", plan.given_name]
     if not plan.task.phantoms:
         words += ["--data", "DATA"]
     if plan.cases.missing:
         words.append("--partial")
     words += [word for setting in settings.items() for word in ("--set", setting_text(*setting))]
     return " ".join(shlex.join(["gliobench", *words]).splitlines())
+
+
+def _evaluation(plan: Plan, task: str) -> tuple[list[str], Table]:
+    facts = plan.provenance
+    if facts:
+        sources = ["RUN" if origin else "WEIGHTS" for origin in facts.members]
+    else:
+        is_outside = any(caveat.startswith("trained elsewhere") for caveat in plan.caveats)
+        sources = ["WEIGHTS" if is_outside else "RUN"] * len(plan.evaluates)
+    words = ["evaluate", *sources, task, *(["--fold", str(plan.fold)] if plan.declared else [])]
+    if "WEIGHTS" in sources:
+        model = plan.model.split("+")[-1 if sources[0] == "RUN" else 0]
+        variant = f"-{plan.variant}" if plan.variant and sources[0] == "WEIGHTS" else ""
+        return [*words, "--model", model + variant, "--recipe", plan.recipe_name], _explicit_settings(plan)
+    changed = facts.changed_by_hand if facts else [key for key in plan.recipe_changes if key.startswith(AFTER_TRAINING)]
+    recipe = flatten(plan.recipe.model_dump(mode="json"))
+    return words, {key: recipe[key] for key in changed if key in recipe}
 
 
 def _explicit_settings(plan: Plan) -> Table:

@@ -16,7 +16,8 @@ RUNS = Path("runs")
 _DIGEST_MEANINGS = {
     "model_digest": "the model's code has changed",
     "pretrained_digest": "it started from other weights",
-    "evaluates": "it is not an evaluation of the same weights and settings",
+    "evaluates": "it is not an evaluation of the same weights and settings, or of the same label maps",
+    "given_name": "it has another --name",
     "data_digest": "the scans or their labels have changed",
     "split_digest": "the cases are split differently",
     "test_digest": "the test cases differ",
@@ -68,7 +69,8 @@ class RunFolder:
             rows = {}
         if len(rows) != result.cases.test:
             raise InputError(f"{self.cases_file} is not the file that this run wrote. Restore it.")
-        return Scores(result.protocol, rows, penalised, labels=str(find_scheme(result.labels)))
+        patients = {case: membership.patient for case, membership in self.memberships().items() if case in rows}
+        return Scores(result.protocol, rows, penalised, str(find_scheme(result.labels)), patients)
 
     def official_file(self, edition: str) -> Path:
         return self.path / f"official-{edition}.json"

@@ -2,21 +2,24 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, SerializerFunctionWrapHandler, computed_field, field_serializer, model_validator
 
 from gliobench.config.probe import Probe
-from gliobench.config.recipe import HARDWARE_KEYS, Recipe
+from gliobench.config.recipe import HARDWARE_KEYS, Recipe, Train
 from gliobench.config.schema import Frozen, Table, flatten
 from gliobench.config.task import SchemeName, Task
 from gliobench.errors import InputError
 from gliobench.io.files import digest, write_atomically
+from gliobench.results.divisions import Division, Verdict, judge
 from gliobench.results.provenance import Provenance
 from gliobench.scoring.table import CaseScores, Mean, mean_dice
 
 FORMAT_VERSION = 1
+_LONGEST_NAME = 80
 JUDGED = ("ranked", "comparable", "caveats")
 """The keys that sum up where a run stands. How training ends can still change them."""
 
@@ -45,6 +48,20 @@ class Stored(Frozen):
                 f"{FORMAT_VERSION}. Upgrade gliobench."
             )
         return cls.parse(table, path.name)
+
+
+def file_name_of(title: str) -> str:
+    return re.sub(r"\W+", "-", title).strip("-").encode()[:80].decode(errors="ignore") or "model"
+
+
+def checked_name(name: str | None) -> str | None:
+    """What `--name` was given, on one line."""
+    if name is None:
+        return None
+    tidy = " ".join(unicodedata.normalize("NFC", name).split())
+    if not (0 < len(tidy) <= _LONGEST_NAME and tidy.isprintable()):
+        raise InputError(f"--name must have from 1 to {_LONGEST_NAME} printable characters, not {name!r}.")
+    return tidy
 
 
 class PartSizes(Frozen):
@@ -92,10 +109,38 @@ class Plan(Stored):
     provenance: Provenance | None = None
     """None in a run from before there were divisions."""
     ranked: bool = True
-    """False where the weights may have seen the test patients."""
-    comparable: bool
-    caveats: list[str]
-    """Why the scores are not comparable with those of a full run on the official task."""
+    """False in the division `other`."""
+    comparable: bool = False
+    """True in the closed division of an official task."""
+    caveats: list[str] = Field(default_factory=list)
+    """Why it is not comparable. An older run keeps these three as they were stored: `verdict` has today's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_stored(cls, table: object) -> object:
+        if not isinstance(table, dict):
+            return table
+        table = {key: value for key, value in table.items() if key != "division"}  # it is decided anew
+        # Label maps have no recipe. This one is never run, shown or stored.
+        return table | {"recipe": Recipe(train=Train(steps=1))} if table.get("from_maps") else table
+
+    @field_serializer("recipe", mode="wrap")
+    def _known_recipe(self, recipe: Recipe, serialise: SerializerFunctionWrapHandler) -> object:
+        return {} if self.from_maps else serialise(recipe)
+
+    @property
+    def steps_taken(self) -> int:
+        """Until the run has finished, those that are planned."""
+        return self.recipe.train.total_steps(self.cases.train)
+
+    @property
+    def verdict(self) -> Verdict:
+        return judge(self)
+
+    def judged(self) -> Self:
+        """With the keys that sum up its verdict filled in."""
+        verdict = self.verdict
+        return self.replace(ranked=verdict.division != "other", comparable=not verdict.caveats, caveats=verdict.caveats)
 
     @property
     def title(self) -> str:
@@ -110,7 +155,7 @@ class Plan(Stored):
 
     @property
     def status(self) -> str:
-        return "comparable" if self.comparable else f"not comparable: {'; '.join(self.caveats)}"
+        return self.verdict.status
 
     @property
     def name(self) -> str:
@@ -118,8 +163,9 @@ class Plan(Stored):
         return self.name_for(str(self.fold))
 
     def name_for(self, fold: str) -> str:
-        model = re.sub(r"\W+", "-", self.title).strip("-")[:80] or "model"
-        name = f"{model}-{self.task.name}-{self.recipe_name}-fold{fold}-seed{self.seed}"
+        name = f"{file_name_of(self.title)}-{self.task.name}-{self.recipe_name}-fold{fold}-seed{self.seed}"
+        if self.from_maps:
+            name = f"{file_name_of(self.title)}-{self.task.name}" + (f"-fold{fold}" if self.declared else "")
         fixed_cases = (self.task.edition or self.task.phantoms) and not self.cases.missing
         departures: list[object] = [self.recipe_changes, self.model_digest, self.evaluates]
         departures += filter(None, [self.given_name, self.tuned_on_val and "tuned", self.declared and "declared"])
@@ -192,18 +238,37 @@ class Result(Plan):
     checksummed: bool = False
     """Whether the run wrote a list of its files' checksums."""
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def division(self) -> Division:
+        return self.verdict.division
+
+    @property
+    def steps_taken(self) -> int:
+        return self.steps
+
     @property
     def mean_dice(self) -> float:
         return mean_dice(self.scores) or 0.0
 
 
+class Submitted(Frozen):
+    """An ensemble, a package or a folder of label maps, which has a portal's scores and no others."""
+
+    title: str
+    digest: str
+    members: list[Result]
+
+
 class PortalScores(Stored):
-    """A portal's scores for a run, on an edition's validation set."""
+    """A portal's scores on an edition's validation set."""
 
     protocol: str = Field(pattern=r"^[\w-]+$")
     missing: int
     scores: dict[str, Mean]
     per_case: dict[str, CaseScores]
+    system: Submitted | None = None
+    """What was submitted, unless it is the one run whose folder or record holds these scores."""
 
 
 class Record(Result):
@@ -215,4 +280,6 @@ class Record(Result):
     """
     per_case: dict[str, CaseScores] | None
     """None for a private task."""
+    same_patient: list[list[str]] = Field(default_factory=list)
+    """The cases of each patient who has several. No patient is named, and a private task has none."""
     official: list[PortalScores] = Field(default_factory=list)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from gliobench.io.files import PathLike, listed_paths, write_atomically
+from gliobench.results.divisions import Verdict, lowest
 from gliobench.results.folder import RUNS, RunFolder, check_empty
 from gliobench.results.record import Membership, Result, Stored
 from gliobench.results.redaction import without_paths
@@ -51,7 +52,8 @@ class Run:
     def pooling(cls, folder: Path, folds: Sequence["Run"]) -> "Run":
         cases = {case: row for fold in folds for case, row in fold.scores.cases.items()}
         penalised = sum((Counter(fold.scores.penalised) for fold in folds), Counter[str]())
-        scores = Scores(folds[0].scores.protocol, dict(sorted(cases.items())), penalised, folds[0].scores.labels)
+        patients = {case: patient for fold in folds for case, patient in fold.scores.patients.items()}
+        scores = replace(folds[0].scores, cases=dict(sorted(cases.items())), penalised=penalised, patients=patients)
         return cls(folder, folds[0].result.replace(scores=scores.summary), scores, tuple(folds))
 
     def without_paths(self) -> "Run":
@@ -63,6 +65,11 @@ class Run:
     def runs(self) -> list["Run"]:
         """The run of each fold, or just this one."""
         return list(self.folds or [self])
+
+    @property
+    def verdict(self) -> Verdict:
+        """For a cross-validation, that of the fold that stands lowest."""
+        return lowest(run.result.verdict for run in self.runs)
 
     @property
     def leaderboard_page(self) -> Path:

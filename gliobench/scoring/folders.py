@@ -1,7 +1,9 @@
 """Scoring two sets of label maps, with every case paired and the label scheme of each side settled."""
 
 import logging
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from gliobench.config.labels import SCHEMES, LabelScheme
@@ -16,6 +18,8 @@ from gliobench.scoring.metrics import Rules
 from gliobench.scoring.pairs import Pair, ScoredFiles, score_pairs, scores_of
 from gliobench.scoring.table import Scores
 
+_Scorer = Callable[[LabelScheme, LabelScheme], dict[str, ScoredFiles]]
+
 log = logging.getLogger(__name__)
 
 
@@ -29,11 +33,43 @@ def score_maps(
     assume_aligned: bool = False,
 ) -> Scores:
     """`pred_labels` and `truth_labels` are the schemes that the user has stated."""
+    score_as = _scorer(pairs, protocol, nsd_mm, jobs, assume_aligned)
+    prediction, truth = _settle_schemes(pairs, protocol, pred_labels, truth_labels, score_as)
+    labels = str(truth) if prediction == truth else f"{prediction} in the predictions, {truth} in the reference maps"
+    return replace(scores_of(score_as(prediction, truth), protocol), labels=labels)
 
+
+def predicted_scheme(
+    pairs: Mapping[str, Pair],
+    protocol: Protocol,
+    stated: LabelScheme | None,
+    truth: LabelScheme,
+    jobs: int | None,
+    assume_aligned: bool,
+) -> LabelScheme:
+    """The scheme that `score_maps` would read the predictions in, after the same checks."""
+    score_as = _scorer(pairs, replace(protocol, lesions=None, nsd=None), None, jobs, assume_aligned)
+    return _settle_schemes(pairs, protocol, stated, truth, score_as)[0]
+
+
+def _scorer(
+    pairs: Mapping[str, Pair], protocol: Protocol, nsd_mm: float | None, jobs: int | None, assume_aligned: bool
+) -> _Scorer:
+    @cache
     def score_as(prediction: LabelScheme, truth: LabelScheme) -> dict[str, ScoredFiles]:
         rules = Rules(protocol, protocol.regions(truth, prediction), nsd_mm)
         return score_pairs(pairs, (prediction, truth), rules, jobs, assume_aligned)
 
+    return score_as
+
+
+def _settle_schemes(
+    pairs: Mapping[str, Pair],
+    protocol: Protocol,
+    pred_labels: LabelScheme | None,
+    truth_labels: LabelScheme | None,
+    score_as: _Scorer,
+) -> tuple[LabelScheme, LabelScheme]:
     protocol.check_cases(pairs)
     # A data set converted for nnU-Net keeps its BraTS case names, but uses other label values.
     descriptions = descriptions_of(truth for _, truth in pairs.values() if isinstance(truth, Path))
@@ -43,8 +79,7 @@ def score_maps(
     # The schemes are known only once every file has been read. To read each file once, score with the likeliest
     # schemes, and again only if those turn out to be wrong.
     likeliest = stated_truth or SCHEMES[min((track.schemes[0] for track in tracks_of(pairs)), default="brats")]
-    assumed = stated_prediction or likeliest, likeliest
-    scored = score_as(*assumed)
+    scored = score_as(stated_prediction or likeliest, likeliest)
 
     true_maps = {case: files.truth for case, files in scored.items()}
     truth = truth_scheme(true_maps, stated_truth, REFERENCE_MAPS, protocol.labels, trust_names=not descriptions)
@@ -58,16 +93,13 @@ def score_maps(
         if files.prediction.signature != (prediction, True)
     }
     check_fit(doubtful, prediction, truth, is_stated=pred_labels is not None)
-
-    if (prediction, truth) != assumed:
-        scored = score_as(prediction, truth)
-    labels = str(truth) if prediction == truth else f"{prediction} in the predictions, {truth} in the reference maps"
-    return replace(scores_of(scored, protocol), labels=labels)
+    return prediction, truth
 
 
-def _descriptions_beside_predictions(pairs: dict[str, Pair]) -> list[Path]:
-    """nnU-Net copies its `dataset.json` into the folder that it predicts into."""
-    folders = {prediction.parent for prediction, _ in pairs.values() if isinstance(prediction, Path)}
+def _descriptions_beside_predictions(pairs: Mapping[str, Pair]) -> list[Path]:
+    """nnU-Net copies its `dataset.json` into the folder that it predicts into, and the one that holds its folds."""
+    folders = {prediction.absolute().parent for prediction, _ in pairs.values() if isinstance(prediction, Path)}
+    folders |= {folder.parents[1] for folder in folders if folder.match("fold_*/validation")}
     return sorted(file for folder in folders if (file := folder / "dataset.json").is_file())
 
 

@@ -14,7 +14,7 @@ from gliobench.config.protocols import PROTOCOLS
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.archives import Readable, files_in_archive, is_archive
 from gliobench.io.spreadsheets import Line, read_table, squeezed
-from gliobench.scoring.table import METRIC_TITLES, RATIOS, CaseScores, Scores, metric_of
+from gliobench.scoring.table import METRIC_TITLES, RATIOS, TEXT_COLUMNS, CaseScores, Scores, metric_of
 
 PENALTIES_MM = (337, 373, 373.128664, 374)
 
@@ -43,6 +43,7 @@ _ANY_COLUMNS = {
     **_PORTAL_COLUMNS,
     **{squeezed(metric + region): f"{metric}_{region}" for metric in METRIC_TITLES for region in KNOWN_REGIONS},
     **dict.fromkeys(("case", "caseid", "id", "subject", "subjectid"), "case"),
+    **{name: name for name in TEXT_COLUMNS},
 }
 # The portal of 2019 also scored the two years before, whose cases we have no list of.
 _BEFORE_2019 = re.compile(r"brats1[78]_\w+", re.IGNORECASE)
@@ -64,7 +65,7 @@ def read_score_file(path: Path) -> Scores:
     columns, lines = read_table(path, _ANY_COLUMNS, _has_dice, "the columns case and dice_et, or a portal's Dice_ET")
     if "case" not in columns:
         return read_portal_file(path)
-    cases, seen = dict[str, CaseScores](), set[str]()
+    cases, seen, patients, protocols = dict[str, CaseScores](), set[str](), dict[str, str](), set[str]()
     for line in lines:
         case = line.cells.get("case", "").removeprefix("'").removesuffix(".nii.gz")
         if squeezed(case) in _SUMMARY_ROWS or not any(cell for name, cell in line.cells.items() if name != "case"):
@@ -73,12 +74,20 @@ def read_score_file(path: Path) -> Scores:
             raise InputError(f"{line.place}: {f'{case} appears twice' if case else 'the case has no name'}.")
         seen.add(case.lower())
         cases[case] = _row(line, len(columns))
+        if patient := line.cells.get("patient", "").removeprefix("'"):
+            patients[case] = patient.casefold()
+        elif "patient" in columns:
+            raise InputError(f"{line.place}: {case} has no patient. Fill it in, or remove the column.")
+        protocols.add(line.cells.get("protocol", "").lower())
     if not cases:
         raise InputError(f"{path} lists no cases.")
+    if len(protocols) > 1 or not protocols <= {"", *PROTOCOLS}:
+        named = abridged([f"'{protocol}'" for protocol in sorted(protocols)], " and ")
+        raise InputError(f"The column 'protocol' of {path} has {named}. It must name one protocol, in every row.")
     # Whole-volume scores alone look the same under most protocols, and any cases can be scored under any protocol.
     is_lesion_wise = any(column.startswith("lesion_") for column in columns)
     editions = possible_editions(cases) or _editions_with_columns(columns)[:1]
-    return Scores(_only(editions) if is_lesion_wise else "", cases)
+    return Scores(protocols.pop() or (_only(editions) if is_lesion_wise else ""), cases, patients=patients)
 
 
 def read_portal_file(path: Path) -> Scores:
@@ -199,9 +208,8 @@ def _has_dice(columns: set[str]) -> bool:
 def _row(line: Line, column_count: int, max_distance_mm: float = math.inf) -> CaseScores:
     if len(line.cells) < column_count:
         raise InputError(f"{line.place} has fewer cells than the header. Is the file cut short?")
-    return {
-        name: read_score(cell, name, line.place, max_distance_mm) for name, cell in line.cells.items() if name != "case"
-    }
+    cells = {name: cell for name, cell in line.cells.items() if name not in ("case", *TEXT_COLUMNS)}
+    return {name: read_score(cell, name, line.place, max_distance_mm) for name, cell in cells.items()}
 
 
 def read_score(cell: str, column: str, place: str, max_distance_mm: float = math.inf) -> float | None:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from gliobench.config.labels import KNOWN_REGIONS, regions_in
+from gliobench.config.official_cases import patient_of
 from gliobench.config.schema import Frozen
 from gliobench.errors import counted
 from gliobench.io.spreadsheets import as_text, to_csv
@@ -42,6 +43,8 @@ HEADLINE_METRICS = tuple(
 """Those that comparisons test and plots show."""
 MEAN_DICE = "mean_dice"
 """The name of the column that holds the mean Dice over the regions."""
+TEXT_COLUMNS = ("patient", "protocol")
+"""They follow the scores in a CSV file. Older files lack them."""
 
 CaseScores = dict[str, float | None]
 """One case's scores by column, `<metric>_<region>`. None means undefined."""
@@ -63,6 +66,8 @@ class Scores:
     """How many cases carry a penalty, by column. Columns with none are left out."""
     labels: str = field(default="", compare=False)
     """How the label maps were read, in words, if that is known."""
+    patients: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Each case's patient, where more is known than its ID says."""
 
     @property
     def regions(self) -> list[str]:
@@ -98,13 +103,20 @@ class Scores:
 
     def to_csv(self) -> str:
         columns = self.columns
-        return by_case_csv(columns, {case: [row.get(column) for column in columns] for case, row in self.cases.items()})
+        rows = {
+            case: [*map(row.get, columns), as_text(self.patients.get(case) or patient_of(case)), self.protocol]
+            for case, row in self.cases.items()
+        }
+        return by_case_csv([*columns, *TEXT_COLUMNS], rows)
 
 
 def read_rows(text: str) -> dict[str, CaseScores]:
     """Read back the cases that `Scores.to_csv` wrote."""
     rows = {row.pop("case").removeprefix("'"): row for row in csv.DictReader(io.StringIO(text))}
-    return {case: {key: float(cell) if cell else None for key, cell in row.items()} for case, row in rows.items()}
+    return {
+        case: {key: float(cell) if cell else None for key, cell in row.items() if key not in TEXT_COLUMNS}
+        for case, row in rows.items()
+    }
 
 
 def by_case_csv(columns: Sequence[str], rows: Mapping[str, Sequence[object]]) -> str:

@@ -93,3 +93,28 @@ def test_a_portals_file_is_read():
     file = next((REAL / "portal").glob("*2020*"))
     found = gliobench.compare(file, file)
     assert (found.cases, found.tests) == (125, 6)
+
+
+def test_our_own_files_say_their_protocol_and_a_manifests_patients(phantoms):
+    cases = sorted(path.name for path in phantoms.iterdir())
+    rows = [[case, f"MRN{index // 6}", phantoms / case / f"{case}_seg.nii.gz"] for index, case in enumerate(cases)]
+    write("manifest.csv", rows, ["case", "patient", "seg"])
+    for protocol in ("brats2019", "brats2021"):
+        gliobench.score(phantoms, "manifest.csv", protocol=protocol, csv=f"{protocol}.csv")
+    assert "MRN" not in Path("brats2021.csv").read_text().upper()
+    assert gliobench.compare("brats2021.csv", "brats2021.csv").patients == 5
+    with pytest.raises(InputError, match="have different rules"):
+        gliobench.compare("brats2019.csv", "brats2021.csv")
+
+
+def test_what_each_source_knows_of_the_patients_is_joined():
+    pairs = [[*row, f"P{index // 2}"] for index, row in enumerate(scores(cases=12))]
+    offset = [[*row, f"Q{(index + 1) // 2 if index < 4 else index}"] for index, row in enumerate(scores(cases=12))]
+    header = [*HEADER, "Patient"]
+    assert gliobench.compare(write("a.csv", pairs, header), write("b.csv", offset, header)).patients == 5
+
+
+def test_a_file_that_mixes_protocols_is_refused():
+    rows = [[*row, f"brats202{index % 2}"] for index, row in enumerate(scores())]
+    with pytest.raises(InputError, match="'brats2020' and 'brats2021'"):
+        gliobench.compare(write("a.csv", rows, [*HEADER, "protocol"]), write("b.csv", scores()))

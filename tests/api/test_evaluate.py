@@ -30,7 +30,9 @@ def test_other_inference_settings_reuse_the_weights(brief_run, phantoms):
     assert changed.result.weights_digest == brief_run.result.weights_digest
     assert changed.result.scores["precision_et"].cases == 0  # nothing is predicted as enhancing
     assert changed.result.scores["dice_tc"] == same.result.scores["dice_tc"]
-    assert "post.min\\_enhancing=1000000" in changed.leaderboard_page.read_text()
+    assert (changed.result.division, changed.result.ranked) == ("other", False)
+    ranked, _, unranked = changed.leaderboard_page.read_text().partition("## Not ranked")
+    assert ("1000000" in ranked, "post.min\\_enhancing=1000000" in unranked) == (False, True)
     assert before == {path: path.stat().st_mtime_ns for path in brief_run.folder.rglob("*")}
 
 

@@ -195,3 +195,8 @@ def test_the_real_nnunet_trains_and_predicts_on_an_export():
         assert (prediction.name, image.shape) == (f"{case}.nii.gz", reference.shape)
         assert np.array_equal(image.affine, reference.affine)
     assert described_scheme([Path(results, "dataset.json")]) == exported.scheme
+
+    main(commands[-1][1:])
+    page = Path("runs/leaderboard/few.md").read_text()
+    assert "## Open division, 5-fold cross-validation: 5 test cases" in page
+    assert "| open | unknown | declared, and its split file checked |" in page

@@ -11,7 +11,7 @@ from gliobench import InputError
 from gliobench.config.task import find_task
 from gliobench.data.manifests import Manifest
 from gliobench.data.selection import select
-from gliobench.pipeline.comparability import UNKNOWN_OVERLAP
+from gliobench.results.divisions import UNKNOWN_OVERLAP
 from tests.support import BRIEF, MODALITIES, link_case, rewrite
 
 LABELLED = ["BraTS-GLI-00005-000", "brats-gli-00005-100", "BraTS-SSA-00002-000", "BraTS-GoAT-00007"]

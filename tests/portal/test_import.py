@@ -10,7 +10,7 @@ from gliobench.analysis.published import shipped_scores
 from gliobench.cli import main
 from gliobench.scoring.score_files import read_portal_file, read_score_file
 from gliobench.scoring.table import Mean
-from tests.support import MODALITIES, REAL, link_case, needs_real_data
+from tests.support import BRIEF, MODALITIES, REAL, link_case, needs_real_data
 
 # In the 2021 portal's layout, whose rows after `mean` are wrong, and where a star marks a case that failed.
 SYNAPSE_2021 = """\
@@ -236,3 +236,27 @@ def test_the_winners_lesion_wise_scores_are_never_taken_for_whole_volume_ones():
         "brats2024-africa": 0.870,
     }
     assert all(row.mean_dice is None for row in winners.values())
+
+
+def test_an_ensembles_score_has_its_own_row_and_no_member_is_credited(cohort):
+    folds = gliobench.run("scenet", "custom", data=cohort, recipe="toy", settings=BRIEF, fold="all")
+    members, file = [fold.folder for fold in folds.runs], written(LEGACY_2023)
+    main(["import", *map(str, members[:2]), str(file), "--partial"])
+    imported = gliobench.import_scores(folds.folder, written(LEGACY_2023.replace("0.4", "0.7")), partial=True)
+    assert not any(path for member in members for path in member.glob("official-*"))
+    page = imported.leaderboard_page.read_text()
+    best, second = page.partition("as scored by its portal")[2].strip().splitlines()[2:4]
+    assert best.startswith("| scenet (ensemble of 5) |")
+    assert "| folds 0, 1, 2, 3, 4 | 1 (partial, not comparable) | 0.6000 |" in best
+    assert second.startswith("| scenet (ensemble of 2) |")
+    assert gliobench.compare(imported.file, imported.file).cases == 1
+    assert gliobench.verify(folds.folder).ok
+    gliobench.leaderboard(folds.folder)
+    assert best in Path("leaderboard/custom.md").read_text()
+
+
+def test_label_maps_that_were_submitted_get_a_row(brief_run):
+    maps = shutil.copytree(brief_run.folder / "predictions", "maps")
+    imported = gliobench.import_scores(maps, written(LEGACY_2023), name="Theirs", partial=True)
+    gliobench.leaderboard(imported.file.parent)
+    assert "| Theirs, label maps |" in Path("leaderboard/brats2023.md").read_text()
