@@ -123,7 +123,7 @@ def leaderboard_rows(records: Iterable[Record]) -> list[LeaderboardRow]:
     rows = []
     for same_configuration in grouped(records, _configuration).values():
         # Of several runs of one seed the first is taken, in an order that has nothing to do with their scores.
-        same_configuration.sort(key=lambda record: (record.seed, record.fold, record.weights_digest, record.name))
+        same_configuration.sort(key=lambda record: (record.seed, record.fold, record.weights_digest, record.evaluates))
         single_folds = [[record] for record in same_configuration]
         for candidates in (single_folds, _cross_validations(same_configuration)):
             for same_data in grouped(candidates, lambda folds: tuple(map(_conditions, folds))).values():

@@ -26,7 +26,8 @@ _COLUMNS = [
     'To show how much is chance, the patients are drawn again 2,000 times. "Ranks when resampled" covers 95 % of those '
     'draws. "Share of first places" is how often the row wins. Tied rows share a win, so the column adds up to 100 %.',
     "GMACs are billions of multiplications, for one 4x128x128x128 input. Training time is for one fold and seed.",
-    "In a command, RUN, WEIGHTS, MAPS, DATA and PATH stand for your own files.",
+    "In a command, RUN, WEIGHTS, MAPS, DATA and PATH stand for your own files. It trains by today's version of its "
+    "recipe.",
 ]
 _PRIVATE = (
     "The records of a private task hold no per-case scores. Its rows are ordered by mean Dice, and intervals that are "

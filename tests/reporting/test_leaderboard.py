@@ -16,9 +16,14 @@ from gliobench.reporting.commands import command
 from gliobench.reporting.leaderboard import record_of
 from gliobench.reporting.leaderboard_pages import render_pages
 from gliobench.results.folder import RunFolder
+from gliobench.results.provenance import Provenance
 from gliobench.results.record import PartSizes, PortalScores, Record
 from gliobench.scoring.table import Scores
-from tests.support import BRIEF, ROOT
+from tests.support import BRIEF, ROOT, link_case
+from gliobench.analysis.pooling import leaderboard_rows
+from gliobench.config.protocols import PROTOCOLS
+from gliobench.reporting import cells
+from gliobench.reporting.legend import legend
 
 COMMITTED = ROOT / "leaderboard"
 
@@ -36,7 +41,8 @@ def make_record(brief_run):
         }
         facts = {"model": model, "fold": fold, "test_digest": str(fold), "per_case": cases}
         counts = PartSizes(train=50, val=0, test=len(dice), missing=0)
-        return record.model_copy(update=facts | {"cases": counts, "scores": Scores("", cases).summary} | changes)
+        facts |= {"cases": counts, "scores": Scores("", cases).summary}
+        return record.replace(**facts | {"provenance": record.provenance.replace(cohort_cases=7)} | changes)
 
     return make_record
 
@@ -73,7 +79,8 @@ def test_the_committed_costs_are_what_profile_counts(model):
     ("phantoms_task", "note"), [(True, "Ranked on generated toy data."), (False, "Ranked within this cohort.")]
 )
 def test_a_table_says_when_its_scores_cannot_be_compared_with_brats(make_record, phantoms_task, note):
-    changes = {} if phantoms_task else {"task": shipped_tasks()["custom"], "caveats": ["own cohort or task"]}
+    own = {"task": shipped_tasks()["custom"], "provenance": Provenance(cohort_caveats=["own cohort or task"])}
+    changes = {} if phantoms_task else own
     record = make_record("net", 0.5, 0.6, **changes)
     page = render_pages([record])[f"{record.task.name}.md"]
     assert f"{note} These scores cannot be compared with BraTS results." in page
@@ -87,17 +94,59 @@ def test_adding_a_run_twice_gives_one_row(brief_run):
     assert row["Status"].startswith("not comparable: toy data; shortened to 4 of")
 
 
-def test_only_runs_with_the_same_cases_protocol_recipe_and_caveats_are_ranked_together(make_record):
-    apart = [{"test_digest": "z"}, {"protocol": "brats2019"}, {"recipe_name": "common"}, {"caveats": ["partial data"]}]
-    records = [
-        make_record("worse", 0.1, 0.2),
-        make_record("better", 0.8, 0.9),
-        *(make_record("apart", 1, 1, **changes) for changes in apart),
-    ]
+def test_only_runs_with_the_same_maps_and_protocol_are_ranked_together(make_record):
+    apart = [make_record("apart", 1, 1, **changes) for changes in ({"test_digest": "z"}, {"protocol": "brats2019"})]
+    records = [make_record("worse", 0.1, 0.2), make_record("better", 0.8, 0.9), *apart]
     found = [table for section_tables in tables(render_pages(records)["toy.md"]).values() for table in section_tables]
-    assert sorted([row["Model"] for row in table] for table in found) == [["apart"]] * 4 + [["better", "worse"]]
+    assert sorted([row["Model"] for row in table] for table in found) == [["apart"]] * 2 + [["better", "worse"]]
     (ranked,) = (table for table in found if len(table) > 1)
-    assert [(row["Rank"], row["First in"]) for row in ranked] == [("1", "100 %"), ("2", "0 %")]
+    assert [(row["Rank"], row["Share of first places"]) for row in ranked] == [("1", "100 %"), ("2", "0 %")]
+
+
+def test_tied_rows_share_their_first_places(make_record):
+    ((rows,),) = tables(render_pages([make_record(name, 0.5, 0.6) for name in "abcd"])["toy.md"]).values()
+    assert [(row["Rank"], row["Share of first places"]) for row in rows] == [("1", "25 %")] * 4
+
+
+def test_variants_of_one_model_have_their_own_labels_in_the_figure(make_record):
+    record = make_record("net", 0.5, 0.6)
+    wide = record.replace(recipe_changes=record.recipe_changes | {"model.width": 24})
+    rows = leaderboard_rows([record, wide, record.replace(model="other")])
+    assert sorted(cells.labels(cells.identities(rows))) == ["net", "net, model.width=24", "other"]
+    twins = leaderboard_rows([record.replace(model_digest=code, weights_digest=code * 9) for code in "ab"])
+    assert cells.labels(cells.identities(twins)) == ["net [aaaaaa]", "net [bbbbbb]"]
+
+
+@pytest.mark.parametrize(
+    ("protocol", "phrases"),
+    [
+        ("brats2019", ["ranks by Dice and HD95.", "its HD95 is left out"]),
+        ("brats2021", ["in millimetres", "the volume's diagonal"]),
+        ("brats2023", ["ranks by Lesion Dice and Lesion HD95.", "its HD95 is 374"]),
+        ("brats2025", ["ranks by Lesion Dice.", "its HD95 is 337", "RC resection cavity", "NSD is"]),
+        ("brats2025-peds", ["ranks by Lesion Dice, Lesion NSD 0.5 and Lesion NSD 1.0.", "CC cystic component"]),
+        ("brats2026-goat", ["ranks by Dice and NSD 0.5.", "in voxels", "neither map has is left out", "Lesion F1"]),
+    ],
+)
+def test_the_legend_is_that_of_the_pages_protocol(make_record, protocol, phrases):
+    record = make_record("net", 0.5)
+    scores = {f"dice_{region}": record.scores["dice_wt"] for region in PROTOCOLS[protocol].labels.anatomy.regions}
+    text = " ".join(legend([record.replace(protocol=protocol, scores=scores)]).split())
+    assert [phrase for phrase in phrases if phrase not in text] == []
+
+
+def test_a_record_knows_which_cases_are_one_patients_and_names_nobody(phantoms):
+    cases = sorted(path.name for path in phantoms.iterdir())
+    for case in cases:
+        link_case(phantoms / case, Path("data"), case)
+    Path("data/manifest.csv").write_text("case,patient\n" + "".join(f"{case},MRN{index // 6}\n" for index, case in enumerate(cases)))
+    Path("shared.toml").write_text('name = "shared"\nprivate = false')
+    run = gliobench.run("scenet", "shared.toml", recipe="toy", settings=BRIEF)
+    (path,) = Path("runs/leaderboard/results").glob("*.json")
+    assert "mrn" not in (path.read_text() + (run.folder / "cases.csv").read_text()).lower()
+    for source in (path, run.folder / "cases.csv"):
+        comparison = gliobench.compare(source, source)
+        assert (comparison.cases, comparison.patients) == (6, 1)
 
 
 @pytest.mark.parametrize("private", [False, True])
@@ -112,7 +161,7 @@ def test_folds_pool_by_case_and_seeds_give_a_spread(make_record, private):
 
     ((heading, ((row,),)),) = tables(render_pages(folds(0, 0) + folds(1, 0.1))["toy.md"]).items()
     assert "5-fold cross-validation: 7 test cases" in heading
-    assert row["Seeds"] == "0, 1"
+    assert row["Seeds"] == "seeds 0, 1"
     assert row["Mean Dice"].startswith(f"0.5500 ± {stdev([0.5, 0.6]):.4f} (")
     assert not any("cross-validation" in heading for heading in tables(render_pages(folds(0, 0)[:4])["toy.md"]))
 
