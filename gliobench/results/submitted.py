@@ -19,7 +19,7 @@ def submitted(sources: PathLike | Sequence[PathLike], name: str | None) -> tuple
     if not folders:
         raise InputError("Name what was submitted: at least one run folder.")
     if len(folders) == 1 and not folders[0].is_package:
-        if not folders[0].is_run:
+        if folders[0].path.exists() and not folders[0].is_run:
             return _in_own_folder(_of_maps(folders[0].path, name))
         folders[0].result()
         if name:

@@ -81,13 +81,14 @@ def read_score_file(path: Path) -> Scores:
         protocols.add(line.cells.get("protocol", "").lower())
     if not cases:
         raise InputError(f"{path} lists no cases.")
-    if len(protocols) > 1 or not protocols <= {"", *PROTOCOLS}:
+    stated = protocols & PROTOCOLS.keys()  # in a table of one's own, the column may be about the MRI's protocol
+    if stated and len(protocols) > 1:
         named = abridged([f"'{protocol}'" for protocol in sorted(protocols)], " and ")
         raise InputError(f"The column 'protocol' of {path} has {named}. It must name one protocol, in every row.")
     # Whole-volume scores alone look the same under most protocols, and any cases can be scored under any protocol.
     is_lesion_wise = any(column.startswith("lesion_") for column in columns)
     editions = possible_editions(cases) or _editions_with_columns(columns)[:1]
-    return Scores(protocols.pop() or (_only(editions) if is_lesion_wise else ""), cases, patients=patients)
+    return Scores(_only(list(stated)) or (_only(editions) if is_lesion_wise else ""), cases, patients=patients)
 
 
 def read_portal_file(path: Path) -> Scores:

@@ -106,7 +106,9 @@ def test_a_run_stands_for_its_folder(brief_run, phantoms):
     run = gliobench.load(brief_run)
     assert run == brief_run
     assert max(len(repr(run)) - len(str(run.folder)), len(repr(run.scores))) < 60
-    expected = pd.read_csv(run.folder / "cases.csv", index_col="case").astype(float)
+    expected = (
+        pd.read_csv(run.folder / "cases.csv", index_col="case").drop(columns=["patient", "protocol"]).astype(float)
+    )
     pd.testing.assert_frame_equal(run.scores.to_pandas(), expected)
     assert gliobench.compare(run, run).cases == 6
     assert gliobench.verify(run).ok

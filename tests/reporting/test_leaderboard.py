@@ -8,22 +8,22 @@ import pytest
 
 import gliobench
 from gliobench import InputError
+from gliobench.analysis.pooling import leaderboard_rows
 from gliobench.analysis.published import shipped_scores
 from gliobench.cli import main
+from gliobench.config.protocols import PROTOCOLS
 from gliobench.config.task import shipped_tasks
 from gliobench.models.registry import MODELS
+from gliobench.reporting import cells
 from gliobench.reporting.commands import command
 from gliobench.reporting.leaderboard import record_of
 from gliobench.reporting.leaderboard_pages import render_pages
+from gliobench.reporting.legend import legend
 from gliobench.results.folder import RunFolder
 from gliobench.results.provenance import Provenance
 from gliobench.results.record import PartSizes, PortalScores, Record
 from gliobench.scoring.table import Scores
 from tests.support import BRIEF, ROOT, link_case
-from gliobench.analysis.pooling import leaderboard_rows
-from gliobench.config.protocols import PROTOCOLS
-from gliobench.reporting import cells
-from gliobench.reporting.legend import legend
 
 COMMITTED = ROOT / "leaderboard"
 
@@ -124,7 +124,7 @@ def test_variants_of_one_model_have_their_own_labels_in_the_figure(make_record):
         ("brats2021", ["in millimetres", "the volume's diagonal"]),
         ("brats2023", ["ranks by Lesion Dice and Lesion HD95.", "its HD95 is 374"]),
         ("brats2025", ["ranks by Lesion Dice.", "its HD95 is 337", "RC resection cavity", "NSD is"]),
-        ("brats2025-peds", ["ranks by Lesion Dice, Lesion NSD 0.5 and Lesion NSD 1.0.", "CC cystic component"]),
+        ("brats2025-peds", ["ranks by Lesion Dice, Lesion NSD 0.5 and Lesion NSD 1.0.", "CC cyst"]),
         ("brats2026-goat", ["ranks by Dice and NSD 0.5.", "in voxels", "neither map has is left out", "Lesion F1"]),
     ],
 )
@@ -139,7 +139,9 @@ def test_a_record_knows_which_cases_are_one_patients_and_names_nobody(phantoms):
     cases = sorted(path.name for path in phantoms.iterdir())
     for case in cases:
         link_case(phantoms / case, Path("data"), case)
-    Path("data/manifest.csv").write_text("case,patient\n" + "".join(f"{case},MRN{index // 6}\n" for index, case in enumerate(cases)))
+    Path("data/manifest.csv").write_text(
+        "case,patient\n" + "".join(f"{case},MRN{index // 6}\n" for index, case in enumerate(cases))
+    )
     Path("shared.toml").write_text('name = "shared"\nprivate = false')
     run = gliobench.run("scenet", "shared.toml", recipe="toy", settings=BRIEF)
     (path,) = Path("runs/leaderboard/results").glob("*.json")
