@@ -61,7 +61,9 @@ def evaluate(
         if settings or model or recipe:
             raise InputError("Label maps are scored as they are. --set, --model and --recipe are for weights.")
         maps = OutsideMaps(paths[0], name, find_scheme(pred_labels) if pred_labels else None, assume_aligned)
-        return run_outside_maps(maps, chosen_task, fold, RunOptions(pick_device("cpu"), data, out, cache, jobs, partial))
+        return run_outside_maps(
+            maps, chosen_task, fold, RunOptions(pick_device("cpu"), data, out, cache, jobs, partial)
+        )
     if pred_labels or assume_aligned:
         raise InputError("--pred-labels and --assume-aligned are for one folder of label maps, not for weights.")
     if fold == "all":

@@ -108,7 +108,10 @@ def evaluated(record, how):
     members = [None] if how in FROM_ELSEWHERE else [origin, origin.replace(seed=99)] if how == "ensemble" else [origin]
     facts = record.provenance.replace(members=members, changed_by_hand=["infer.threshold"] if how == "by hand" else [])
     return record.replace(
-        evaluates=[record.weights_digest] * len(members), provenance=facts, tuned_on_val=how == "tuned", declared=how == "declared"
+        evaluates=[record.weights_digest] * len(members),
+        provenance=facts,
+        tuned_on_val=how == "tuned",
+        declared=how == "declared",
     )
 
 

@@ -68,7 +68,9 @@ def test_nnunets_folds_become_a_row_that_every_command_accepts(splits):
     assert "evaluate MAPS ours.toml --fold all --name 'nnU-Net | v2' --data DATA" in section
 
     shutil.rmtree(MODEL)
-    assert {check.name for check in gliobench.verify("theirs").checks if check.outcome != "passed"} == {"Predicting again"}
+    assert {check.name for check in gliobench.verify("theirs").checks if check.outcome != "passed"} == {
+        "Predicting again"
+    }
     assert gliobench.compare(ours.folder, "theirs").cases == 6
     assert "nnU-Net | v2" in gliobench.report("theirs").read_text()
 
@@ -78,7 +80,9 @@ def test_a_cross_validation_compares_with_an_undeclared_whole_cohort_which_is_no
     declared = gliobench.evaluate("maps", "ours.toml", name="Theirs", fold="all")
     whole = gliobench.evaluate("maps", "ours.toml", name="Theirs")
     assert (declared.result.division, whole.result.division, whole.result.ranked) == ("open", "other", False)
-    assert {difference.mean for difference in gliobench.compare(declared.folder, whole.folder).pairings[0].differences} == {0}
+    assert {
+        difference.mean for difference in gliobench.compare(declared.folder, whole.folder).pairings[0].differences
+    } == {0}
     assert "| declared |" in whole.leaderboard_page.read_text()
 
 
@@ -95,7 +99,10 @@ def test_other_maps_under_the_same_name_are_another_row(splits):
 
 def test_maps_must_be_of_exactly_the_test_cases(splits):
     tested = splits[0].cases("test")
-    for cases, message in ((tested[1:], f"No map for: 1 case, {tested[0]}"), (splits[0].parts, "Not among them: 4 cases")):
+    for cases, message in (
+        (tested[1:], f"No map for: 1 case, {tested[0]}"),
+        (splits[0].parts, "Not among them: 4 cases"),
+    ):
         with pytest.raises(InputError, match=message):
             gliobench.evaluate(write_maps(f"maps{len(cases)}", cases), "ours.toml", name="Theirs", fold=0)
     write_nnunet(splits[:2])
@@ -111,7 +118,9 @@ def test_a_split_file_that_contradicts_the_declaration_is_refused(splits):
     folds = json.loads(SPLIT_FILE.read_text())
     folds[3]["train"] += folds[3]["val"]
     SPLIT_FILE.write_text(json.dumps(folds))
-    assert gliobench.evaluate(MODEL / "fold_2/validation", "ours.toml", name="Theirs", fold=2).result.provenance.split_checked
+    assert gliobench.evaluate(
+        MODEL / "fold_2/validation", "ours.toml", name="Theirs", fold=2
+    ).result.provenance.split_checked
     with pytest.raises(InputError, match=f"--fold 3 says .* {folds[3]['val'][0]}"):
         gliobench.evaluate(MODEL, "ours.toml", name="Theirs", fold="all")
     (MODEL / "fold_2").rename(MODEL / "fold_all")
@@ -130,7 +139,12 @@ def test_labels_are_never_guessed(splits):
 
 
 def test_weights_from_elsewhere_enter_the_open_division_by_their_fold(brief_run, phantoms):
-    described = {"model": "scenet", "recipe": "toy", "data": phantoms, "settings": {"model.levels": 2, "data.patch": 16}}
+    described = {
+        "model": "scenet",
+        "recipe": "toy",
+        "data": phantoms,
+        "settings": {"model.levels": 2, "data.patch": 16},
+    }
     shutil.copy(brief_run.folder / "model.safetensors", "WEIGHTS")
     run = gliobench.evaluate("WEIGHTS", "toy", **described, fold=0, name="Theirs")
     assert (run.result.division, run.scores) == ("open", brief_run.scores)

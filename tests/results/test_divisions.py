@@ -55,7 +55,11 @@ def finished(brief_run):
     ("settings", "changes", "division"),
     [
         ({}, {}, "closed"),
-        ({"model.width": 8, "train.recompute": True, "train.precision": "float32", "train.compile": False}, {}, "closed"),
+        (
+            {"model.width": 8, "train.recompute": True, "train.precision": "float32", "train.compile": False},
+            {},
+            "closed",
+        ),
         ({"train.pieces": 2}, {}, "closed"),
         ({"train.pieces": 2}, {"provenance": Provenance(has_batch_norm=True)}, "open"),
         ({"train.pieces": 2}, {"provenance": None}, "open"),
@@ -80,8 +84,14 @@ def test_a_run_is_judged_by_what_happened(finished, settings, changes, division)
 
 def test_only_the_imagenet_weights_of_vt_unet_are_known_to_be_innocent(finished):
     assert finished("vt-unet", "paper", pretrained_digest=SWIN_T).division == "closed"
-    assert finished("vt-unet", "paper", {"train.pretrained": "copy.safetensors"}, pretrained_digest=SWIN_T).division == "closed"
-    assert finished("vt-unet", "common", {"train.pretrained": "copy.safetensors"}, pretrained_digest=SWIN_T).division == "open"
+    assert (
+        finished("vt-unet", "paper", {"train.pretrained": "copy.safetensors"}, pretrained_digest=SWIN_T).division
+        == "closed"
+    )
+    assert (
+        finished("vt-unet", "common", {"train.pretrained": "copy.safetensors"}, pretrained_digest=SWIN_T).division
+        == "open"
+    )
     assert finished("vt-unet", "paper", pretrained_digest="another").division == "other"
 
 
@@ -100,7 +110,9 @@ def test_every_shipped_model_can_enter_the_closed_table_of_common(finished, mode
 def test_a_shared_recipe_changes_only_with_its_version():
     """If this fails, raise the version in base.toml, and put the old values into history.toml."""
     found = {
-        version: digest([shipped_recipe("", name, version).model_dump(exclude_defaults=True) for name in SHARED_RECIPES])[:12]
+        version: digest(
+            [shipped_recipe("", name, version).model_dump(exclude_defaults=True) for name in SHARED_RECIPES]
+        )[:12]
         for version in (1, 2)
     }
     assert found == {1: "56235b5b0111", 2: "79c4b6b5d4ac"}
@@ -130,7 +142,9 @@ def test_an_outside_model_can_neither_redefine_a_recipe_nor_bring_weights(cohort
     assert "train.steps=3" in run.leaderboard_page.read_text()
 
     torch.save(torch.nn.Conv3d(4, 3, 3).state_dict(), "no-ending")
-    loading = gliobench.run("redefining.py", "custom", data=cohort, recipe="common", settings={"model.start": "no-ending"})
+    loading = gliobench.run(
+        "redefining.py", "custom", data=cohort, recipe="common", settings={"model.start": "no-ending"}
+    )
     assert (loading.result.division, loading.result.ranked) == ("other", False)
 
 
