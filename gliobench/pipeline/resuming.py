@@ -19,7 +19,7 @@ def is_continued_by(stored: Plan, requested: Plan, on_any_hardware: bool = False
     if stored.task.edition and not stored.evaluates:
         ignored += _SPLIT_KEYS
     was, now = stored.identity(), requested.identity()
-    ignored += tuple(key for key in _HARDWARE_KEYS if on_any_hardware or now[key] == "auto")
+    ignored += tuple(key for key in _HARDWARE_KEYS if on_any_hardware or now.get(key) == "auto")
     return all(was.get(key) == now.get(key) for key in was | now if not key.startswith(ignored))
 
 

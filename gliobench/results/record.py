@@ -140,7 +140,8 @@ class Plan(Stored):
     def judged(self) -> Self:
         """With the keys that sum up its verdict filled in."""
         verdict = self.verdict
-        return self.replace(ranked=verdict.division != "other", comparable=not verdict.caveats, caveats=verdict.caveats)
+        comparable = verdict.division == "closed" and not verdict.caveats
+        return self.replace(ranked=verdict.division != "other", comparable=comparable, caveats=verdict.caveats)
 
     @property
     def title(self) -> str:

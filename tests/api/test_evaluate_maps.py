@@ -145,10 +145,18 @@ def test_weights_from_elsewhere_enter_the_open_division_by_their_fold(brief_run,
         "data": phantoms,
         "settings": {"model.levels": 2, "data.patch": 16},
     }
-    shutil.copy(brief_run.folder / "model.safetensors", "WEIGHTS")
-    run = gliobench.evaluate("WEIGHTS", "toy", **described, fold=0, name="Theirs")
+    shutil.copy(brief_run.folder / "model.safetensors", "theirs.safetensors")
+    run = gliobench.evaluate("theirs.safetensors", "toy", **described, fold=0, name="Theirs")
     assert (run.result.division, run.scores) == ("open", brief_run.scores)
-    main([*shlex.split(command(run.result))[1:], "--data", str(phantoms), "--out", "again"])
+    main(
+        [
+            *shlex.split(command(run.result).replace("WEIGHTS", "theirs.safetensors"))[1:],
+            "--data",
+            str(phantoms),
+            "--out",
+            "again",
+        ]
+    )
     assert gliobench.load("again").result.identity() == run.result.identity()
     with pytest.raises(InputError, match=r"by .*split\.csv it met those of 6 cases"):
         gliobench.evaluate(brief_run.folder / "model.safetensors", "toy", **described, fold=1)

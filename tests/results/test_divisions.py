@@ -68,7 +68,15 @@ def finished(brief_run):
         ({"train.batch": 160}, {}, "open"),
         ({"train.steps": 20_000_000}, {}, "open"),
         ({"infer.flips": True}, {}, "open"),
-        ({}, {"cases": PartSizes(train=999, val=0, test=251, missing=1)}, "open"),
+        (
+            {},
+            {
+                "cases": PartSizes(train=999, val=0, test=251, missing=1),
+                "provenance": None,
+                "caveats": ["partial data"],
+            },
+            "open",
+        ),
         ({}, {"provenance": Provenance(cohort_caveats=[UNOFFICIAL_SCANS])}, "open"),
         ({}, {"recipe_version": 1}, "open"),
         ({}, {"recipe_version": 99}, "open"),
@@ -133,6 +141,7 @@ def test_stopping_early_lowers_a_run_that_still_verifies(cohort):
     assert gliobench.verify(run.folder).ok
 
 
+@pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 def test_an_outside_model_can_neither_redefine_a_recipe_nor_bring_weights(cohort):
     Path("redefining.py").write_text(OWN_MODEL)
     Path("redefining.recipes.toml").write_text("[common]\ntrain.steps = 3\ndata.patch = 16\n")
