@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from gliobench.api.score_arrays import score_arrays
     from gliobench.api.submit import submit
     from gliobench.api.sweep import sweep
+    from gliobench.api.tune import tune
     from gliobench.api.tune_allocator import tune_allocator
     from gliobench.api.verify import verify
 
@@ -62,6 +63,7 @@ __all__ = [
     "score_arrays",
     "submit",
     "sweep",
+    "tune",
     "tune_allocator",
     "verify",
 ]

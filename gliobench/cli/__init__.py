@@ -24,6 +24,7 @@ from gliobench.cli.run import run
 from gliobench.cli.score import score
 from gliobench.cli.submit import submit
 from gliobench.cli.sweep import sweep
+from gliobench.cli.tune import tune
 from gliobench.cli.verify import verify
 from gliobench.errors import InputError
 from gliobench.runtime.allocator import allow_tuning
@@ -47,6 +48,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "export": export,
     "predict": predict,
     "evaluate": evaluate,
+    "tune": tune,
     "package": package,
     "score": score,
     "submit": submit,

@@ -71,6 +71,12 @@ def shipped_tasks() -> dict[str, Task]:
     return {table["name"]: Task.parse(table, "task") for table in sorted(tables, key=lambda table: table["name"])}
 
 
+def as_shipped(stored: Task) -> Task:
+    """The shipped task that a run stored, which lacks only its `source`. Any other task is returned as it is."""
+    shipped = shipped_tasks().get(stored.name, stored)
+    return shipped if shipped.model_dump() == stored.model_dump() else stored
+
+
 def find_task(name: str | os.PathLike[str]) -> Task:
     """A shipped task, or the one in a TOML file."""
     if str(name).lower().endswith(".toml"):

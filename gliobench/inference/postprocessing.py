@@ -39,7 +39,8 @@ def postprocess(tissues: Array, settings: Post) -> None:
 def _lesions(mask: Array) -> tuple[Array, Array, Array]:
     """The flat indices of the mask's voxels, the 26-connected component of each, and each component's size."""
     voxels = np.flatnonzero(mask)
-    lesions = cc3d.connected_components(mask, connectivity=26).ravel()[voxels]
+    # cc3d's faster path for booleans runs out of labels in some boxes that are one voxel thin.
+    lesions = cc3d.connected_components(mask.view(np.uint8), connectivity=26).ravel()[voxels]
     return voxels, lesions, np.bincount(lesions)
 
 

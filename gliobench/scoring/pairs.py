@@ -1,7 +1,7 @@
 """Scoring pairs of label map files in parallel."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
@@ -43,15 +43,13 @@ def score_pairs(
     jobs: int | None = None,
     assume_aligned: bool = False,
 ) -> dict[str, ScoredFiles]:
-    # Each thread takes a case, so the KD-tree must not start more threads of its own.
-    keep_to_one_core = partial(_openmp().limit, limits=1)
     # An open archive cannot be handed to another process.
     files = list(pairs.values())
     in_processes = len(files) >= MANY_PAIRS and all(isinstance(file, Path) for pair in files for file in pair)
     size = _PAIRS_PER_MESSAGE if in_processes else 1
     batches = (files[start : start + size] for start in range(0, len(files), size))
     work = partial(_score_batch, schemes=schemes, rules=rules, assume_aligned=assume_aligned)
-    results = chain.from_iterable(map_ahead(work, batches, jobs, keep_to_one_core, in_processes))
+    results = chain.from_iterable(map_ahead(work, batches, jobs, one_core_each(), in_processes))
     return dict(zip(pairs, track(results, "Scoring", len(pairs)), strict=True))
 
 
@@ -77,6 +75,11 @@ def _score_pair(
         LabelEvidence(predicted_values, signature_of(prediction)),
         LabelEvidence(true_values, signature_of(truth), exposure_of(truth.voxels[scored.box.slices])),
     )
+
+
+def one_core_each() -> Callable[[], object]:
+    """What starts a thread that takes a case, whose KD-tree must not start more threads of its own."""
+    return partial(_openmp().limit, limits=1)
 
 
 @cache

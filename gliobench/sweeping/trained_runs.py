@@ -8,7 +8,7 @@ import torch
 
 from gliobench.config.recipe import AFTER_TRAINING
 from gliobench.config.schema import Table, setting_text
-from gliobench.config.task import Task, find_task, shipped_tasks
+from gliobench.config.task import Task, as_shipped, find_task, shipped_tasks
 from gliobench.data.cohort import data_folder
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike, digest
@@ -25,7 +25,7 @@ def queue_evaluations(queue: JobQueue, spec: SweepSpec, path: PathLike, tasks: S
     """Evaluate each fold of the run at `path` with each of the sweep's options, on its own task or on `tasks`."""
     run = Run.read(path)
     own_task = run.result.task
-    if not (tasks or any(_is_same(own_task, task) for task in shipped_tasks().values())):
+    if not tasks and as_shipped(own_task) not in shipped_tasks().values():
         raise InputError(f"{run.folder} is of the task {own_task.name}, which is your own. Give its file with --task.")
     keys = [*spec.set, *(key for table in spec.options for key in table)]
     if retraining := [key for key in keys if not key.startswith(AFTER_TRAINING)]:
@@ -43,7 +43,7 @@ def queue_evaluations(queue: JobQueue, spec: SweepSpec, path: PathLike, tasks: S
 def _queue_evaluation(queue: JobQueue, run: Run, task_name: str, settings: Table) -> Path:
     """Returns the folder that holds the scores, or will."""
     task, own_data = find_task(task_name), RunFolder(run.folder).data()
-    is_own_task = _is_same(task, run.result.task)
+    is_own_task = task.model_dump() == run.result.task.model_dump()
     data = own_data if is_own_task and not queue.data else _data_for(task, queue.data)
     if is_own_task and data == own_data and not settings:
         return run.folder
@@ -64,7 +64,3 @@ def _data_for(task: Task, given: PathLike | None) -> Path | None:
     if task.phantoms:
         return None
     return folder / task.name if (folder / task.name).is_dir() else folder
-
-
-def _is_same(first: Task, second: Task) -> bool:
-    return first.model_dump() == second.model_dump()  # a stored task lacks its `source`
