@@ -25,7 +25,9 @@ def check_scored_alike(sources: list[Source]) -> None:
                 "\nScore both under one protocol with `gliobench score --csv`, and compare those files."
             )
     for first, second in combinations([source for source in sources if source.truth], 2):
-        if first.table.cases == second.table.cases and set(first.truth).isdisjoint(second.truth):
+        # A cross-validation and an evaluation of the whole cohort have no test part in common, but have the cohort.
+        first_digests, second_digests = ({"".join(source.truth), *source.cohort} for source in (first, second))
+        if first.table.cases == second.table.cases and first_digests.isdisjoint(second_digests):
             raise InputError(f"{first.name} and {second.name} were scored against different reference maps.")
     if unknown := [source.name for source in sources if not source.protocol]:
         log.info(f"The protocol of {abridged(unknown)} is not recorded. Scores are comparable only under the same one.")

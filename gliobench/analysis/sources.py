@@ -19,7 +19,9 @@ class Source:
     protocol: str
     """Empty where the file does not say."""
     truth: tuple[str, ...] = ()
-    """Where known, digests that each settle the reference maps. Sources that share one have the same maps."""
+    """Digests of each fold's reference maps, where they are known."""
+    cohort: tuple[str, ...] = ()
+    """Digests of the cohort that the cases are from. Sources that share one have the same reference maps."""
 
 
 def read_sources(paths: Sequence[PathLike]) -> list[Source]:
@@ -37,7 +39,7 @@ def _read(name: str, path: Path) -> Source:
     if path.is_dir():
         run = Run.read(path)
         table = CaseTable.of(run.scores.cases, run.patients)
-        return Source(name, table, run.scores.protocol, _truth([fold.result for fold in run.runs]))
+        return Source(name, table, run.scores.protocol, *_digests([fold.result for fold in run.runs]))
     if path.suffix.lower() != ".json":
         scores = read_score_file(path)
         return Source(name, CaseTable.of(scores.cases, scores.patients), scores.protocol)
@@ -49,10 +51,9 @@ def _read(name: str, path: Path) -> Source:
     record = Record.read(path)
     if not record.per_case:
         raise InputError(f"{path} is from a private task, so it has no per-case scores. Give the run's folder.")
-    return Source(name, CaseTable.of(record.per_case, record_patients(record)), record.protocol, _truth([record]))
+    return Source(name, CaseTable.of(record.per_case, record_patients(record)), record.protocol, *_digests([record]))
 
 
-def _truth(folds: Sequence[Result]) -> tuple[str, ...]:
-    """A cross-validation and an evaluation of the whole cohort have no test part in common, but have the cohort."""
-    of_cohort = [folds[0].provenance.reference_digest] if folds[0].provenance else []
-    return "".join(fold.test_digest for fold in folds), folds[0].data_digest, *of_cohort
+def _digests(folds: Sequence[Result]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    of_references = [folds[0].provenance.reference_digest] if folds[0].provenance else []
+    return tuple(fold.test_digest for fold in folds), (folds[0].data_digest, *of_references)
