@@ -46,7 +46,8 @@ def sweep(
         slurm: KEY=VALUE for submitit, as in `partition=gpu`. Repeatable.
         dry_run: Show the commands that are still to run, and the table so far.
     """
-    from gliobench.reporting.text_tables import export_suffix, export_tables
+    from gliobench.reporting.text_tables import export_suffix
+    from gliobench.sweeping.paper_tables import export_sweep, shown_tables
 
     if export:
         export_suffix(export)
@@ -71,13 +72,12 @@ def sweep(
     if dry_run:
         for job in result.jobs:
             print("\n".join(shlex.join(["gliobench", *arguments]) for arguments in job.commands.values()))
-    for title, table in result.tables.items():
-        print(f"\n{title}\n")
-        print_text_table(table)
-    if any("Published as" in table.header for table in result.tables.values()):
-        print("\nPublished figures are the authors' own. They were scored on different cases from the measured ones.")
+    for caption, table in shown_tables(result.tables):
+        print(f"\n{caption}\n")
+        if table:
+            print_text_table(table)
     if export:
-        export_tables(result.tables, export)
+        export_sweep(result.tables, export)
     if result.failures:
         reasons = [
             f"{failure.job}: {failure.reason}" + (f"\nSee {failure.log}" if failure.log else "")

@@ -14,7 +14,8 @@ _MOST_NAMES = 40
 
 class CostPoint(NamedTuple):
     name: str
-    macs: int
+    macs: int | None
+    """None leaves the point out, and the others keep the marker that they have in other figures."""
     mean_dice: float
     interval: Interval | None
 
@@ -24,9 +25,11 @@ def dice_against_cost(description: str, points: Sequence[CostPoint], width: floa
     """A marker for each point, with its interval. The legend names the first 40, and any others are grey."""
     figure = new_figure(width, 1 + width / 3)
     axes = figure.subplots()
-    gmacs = [max(point.macs, 1) / 1e9 for point in points]
+    costs = {index: max(point.macs, 1) / 1e9 for index, point in enumerate(points) if point.macs is not None}
+    gmacs = list(costs.values()) or [1.0]
     legend: list[tuple[Artist, str]] = []
-    for index, (point, cost) in enumerate(zip(points, gmacs, strict=True)):
+    for index, cost in costs.items():
+        point = points[index]
         look = look_of(index) if index < _MOST_NAMES else {"color": "#999999", "marker": "."}
         if point.interval:
             axes.plot([cost, cost], point.interval, color=look["color"], alpha=0.45)

@@ -20,7 +20,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 COLUMN_INCHES = 3.4
-PAGE_INCHES = 7.0
 # The Okabe-Ito palette, which colour-blind readers can tell apart. Its yellow is too faint on white.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
@@ -141,7 +140,15 @@ def look_of(index: int) -> dict[str, Any]:
 
 
 def wrapped(text: str, letters: int) -> str:
-    return textwrap.fill(_printable(text), letters)
+    """Lines break at spaces if they can, and else after a setting's punctuation."""
+    lines = [""]
+    for word in re.findall(r"\S+\s*", _printable(text)):
+        pieces = re.findall(r"[^.=:_-]*(?:\.(?=\d)[^.=:_-]*)*.?", word) if len(word.rstrip()) > letters else [word]
+        for piece in pieces:
+            if len((lines[-1] + piece).rstrip()) > letters:
+                lines.append("")
+            lines[-1] += piece
+    return "\n".join(part for line in lines for part in textwrap.wrap(line, letters))
 
 
 def _title(text: str) -> str:

@@ -10,26 +10,20 @@ from typing import Self
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike, write_atomically
 from gliobench.io.spreadsheets import as_text, to_csv
+from gliobench.reporting.latex import latex_text
 
 BLANK = "-"
 SUFFIXES = (".csv", ".tex", ".md")
 
 _NUMBER = re.compile(r"[+-]?\d[\d,]*(\.\d+)?")
-_LATEX = {
-    **{char: "\\" + char for char in "&%$#_{}"},
-    **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row, they would be arguments of its `\\`
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-}
 
 
 class Link(str):
     """In Markdown, a cell that leads to the page of this name."""
+
+
+class Bold(str):
+    """In Markdown and HTML, a cell in bold."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +53,25 @@ class TextTable:
     def shown(self) -> list[list[str]]:
         return [[cell or BLANK for cell in row] for row in self.rows]
 
+    def only(self, titles: Iterable[str]) -> "TextTable":
+        positions = [self.header.index(title) for title in titles]
+        header, *rows = ([row[position] for position in positions] for row in [self.header, *self.rows])
+        return TextTable(header, rows)
+
+    def split(self, letters: int) -> list["TextTable"]:
+        """Tables of about this width at most, which all start with the first column. Titles are taken to wrap."""
+        widths = {
+            title: 3 + max(map(len, [*title.split(), *cells]))
+            for title, *cells in zip(self.header, *self.rows, strict=True)
+        }
+        first, *others = self.header
+        parts: list[list[str]] = [[]]
+        for title in others:
+            if parts[-1] and sum(widths[name] for name in (first, *parts[-1], title)) > letters:
+                parts.append([])
+            parts[-1].append(title)
+        return [self.only([first, *titles]) for titles in parts]
+
     def markdown(self) -> str:
         rule = ["---:" if numeric else "---" for numeric in self.numeric]
         title, *rows = ([_markdown_cell(cell) for cell in row] for row in [self.header, *self.shown])
@@ -81,14 +94,17 @@ class TextTable:
         write_atomically(Path(file), texts[SUFFIXES.index(export_suffix(file))])
 
 
-def export_tables(tables: Mapping[str, TextTable], file: PathLike) -> None:
-    """Write `tables` as one table. If there are several, an added first column holds their titles."""
-    rows = (
-        {"Table": title if len(tables) > 1 else ""} | dict(zip(table.header, row, strict=True))
+def stacked(tables: Mapping[str, TextTable], heading: str) -> TextTable:
+    """`tables` as one table. If there are several, an added first column holds their titles."""
+    return TextTable.of(
+        {heading: title if len(tables) > 1 else ""} | dict(zip(table.header, row, strict=True))
         for title, table in tables.items()
         for row in table.rows
     )
-    TextTable.of(rows).export(file)
+
+
+def export_tables(tables: Mapping[str, TextTable], file: PathLike) -> None:
+    stacked(tables, "Table").export(file)
 
 
 def export_suffix(file: PathLike) -> str:
@@ -103,10 +119,12 @@ def markdown_text(value: str) -> str:
 
 
 def _markdown_cell(cell: str) -> str:
+    if isinstance(cell, Bold):
+        return f"**{markdown_text(cell)}**"
     return f"[{markdown_text(cell)}]({cell}.md)" if isinstance(cell, Link) else markdown_text(cell)
 
 
 def _latex_cell(cell: str) -> str:
     if cell.startswith("-") and _NUMBER.fullmatch(cell):
         return f"$-${cell[1:]}"
-    return "".join(_LATEX.get(char, char) for char in " ".join(cell.split()))
+    return latex_text(cell)

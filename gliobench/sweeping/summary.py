@@ -1,21 +1,70 @@
 """A sweep's table: what was measured, beside what was published."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from gliobench.analysis.cases import by_region
-from gliobench.analysis.pooling import LeaderboardRow, leaderboard_rows, without_pooled_folds
+from gliobench.analysis.pooling import LeaderboardRow, grouped, leaderboard_rows, without_pooled_folds
 from gliobench.analysis.published import PublishedScore, gap, shipped_scores
 from gliobench.config.schema import setting_text
 from gliobench.config.texts import map_texts
 from gliobench.reporting import cells
+from gliobench.reporting.entries import entry_over_seeds
 from gliobench.reporting.leaderboard import record_of
+from gliobench.reporting.study import Study
 from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder
 from gliobench.results.redaction import holds_path, placeholder
 from gliobench.results.run import Run
 from gliobench.scoring.table import MEAN_DICE, column_title, decimals
 from gliobench.sweeping.job_queue import CombinationRuns
-from gliobench.sweeping.spec import SweepSpec
+from gliobench.sweeping.spec import Combination, SweepSpec
+
+
+@dataclass(frozen=True)
+class SweepTable(TextTable):
+    """Every figure of a sweep, with the rows that they come from."""
+
+    combinations: list[CombinationRuns]
+
+    @property
+    def published(self) -> TextTable | None:
+        """Just the authors' figures, and the rows that they belong to."""
+        titles = [title for title in self.header if title.startswith(("Published", "Portal"))]
+        if not titles:
+            return None
+        table = self.only([*(title for title in ("Model", "Options") if title in self.header), *titles])
+        rows = dict.fromkeys(tuple(row) for row in table.rows if row[-len(titles)])
+        return TextTable(table.header, [list(row) for row in rows])
+
+    def unfinished(self) -> list[str]:
+        return [self._name(row.combination) for row in self.combinations if not _finished_runs(row.folders)]
+
+    def studies(self, title: str) -> list[Study]:
+        """A study for each set of test cases. Only rows on the same cases can be compared."""
+        entries = [
+            entry_over_seeds(self._name(row.combination), runs)
+            for row in self.combinations
+            if (runs := _finished_runs(row.folders))
+        ]
+        alike = grouped(entries, lambda entry: (entry.results[0].task.name, entry.source.truth))
+        return [Study.of(rivals, title, unfinished=self.unfinished()) for rivals in alike.values()]
+
+    def _name(self, combination: Combination) -> str:
+        """The model, and whichever of recipe and options differ between the rows."""
+        others = [row.combination for row in self.combinations]
+        words = [combination.recipe] if combination.recipe and len({other.recipe for other in others}) > 1 else []
+        words += [
+            setting_text(key, map_texts(placeholder, value))
+            for key, value in combination.options.items()
+            if any(other.options.get(key) != value for other in others)
+        ]
+        return _without_folder(combination.model) + (f" ({', '.join(words)})" if words else "")
+
+
+def sweep_tables(tables: Mapping[str, TextTable]) -> dict[str, SweepTable]:
+    return {title: table for title, table in tables.items() if isinstance(table, SweepTable)}
 
 
 def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
@@ -40,7 +89,8 @@ def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
         for pooled in finished or [None]:
             figures = _measured_cells(pooled) if pooled else {"Status": "not run"}
             lines += [identity | figures | _published_cells(score, pooled) for score in matches] or [identity | figures]
-    return TextTable.of(lines + [_published_cells(score, None) for score in published if score not in matched])
+    table = TextTable.of(lines + [_published_cells(score, None) for score in published if score not in matched])
+    return SweepTable(table.header, table.rows, rows)
 
 
 def _without_folder(name: str) -> str:
@@ -48,10 +98,12 @@ def _without_folder(name: str) -> str:
     return Path(name).name if holds_path(name) else name
 
 
+def _finished_runs(folders: list[Path]) -> list[Run]:
+    return [Run.read(folder) for folder in folders if RunFolder(folder).result_file.exists()]
+
+
 def _finished_rows(folders: list[Path]) -> list[LeaderboardRow]:
-    found = leaderboard_rows(
-        record_of(Run.read(folder)) for folder in folders if RunFolder(folder).result_file.exists()
-    )
+    found = leaderboard_rows(map(record_of, _finished_runs(folders)))
     return without_pooled_folds(found, found)
 
 

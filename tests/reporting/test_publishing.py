@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -10,7 +11,6 @@ import pytest
 import gliobench
 from gliobench import InputError
 from gliobench.reporting import leaderboard
-from gliobench.reporting.report import write_report
 from gliobench.results.redaction import placeholder
 from gliobench.sweeping.job_queue import CombinationRuns
 from gliobench.sweeping.spec import Combination, SweepSpec
@@ -92,10 +92,11 @@ def test_no_path_in_a_recipe_is_published_and_the_run_stays_usable(cohort, tmp_p
     gliobench.leaderboard(run.folder, dir=RESULTS.parent)
     assert len(list(RESULTS.glob("*.json"))) == 3
 
-    write_report(run.without_paths(), RESULTS.parent / "report.html", None, None, None, patient_data=False)
+    gliobench.report(run.folder, out=RESULTS.parent / "report.html")
     combination = Combination(str(tmp_path / "with_atlas.py"), str(tmp_path / "t.toml"), None, {"model.a": str(atlas)})
     table = summarise(SweepSpec(models=["scenet"], tasks=["toy"]), [CombinationRuns(combination, [run.folder])])
     published = "".join([table.markdown(), *(path.read_text() for path in RESULTS.parent.rglob("?*.*"))])
+    published = re.sub(r"base64,[^\"]*", "", published)
     assert "--set model.atlas=PATH-" in published
     assert "ward" not in published.replace("forward", "")
     assert tmp_path.name not in published.replace("\\", "")

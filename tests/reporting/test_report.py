@@ -1,19 +1,21 @@
 import csv
-import io
 import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import gliobench
-from gliobench.config.labels import SCHEMES
+from gliobench.config.labels import Tissue
 from gliobench.config.official_cases import official_cases
 from gliobench.data.phantoms import phantom_ids
-from gliobench.reporting.overlays import overlays
+from gliobench.reporting.entries import read_entries
+from gliobench.reporting.slices import examples
+from gliobench.reporting.study import Study
 from tests.support import BRIEF, link_case, load, save
 
 HOSTILE = ["<script>", "a|b", "=1+1", "<img src=x onerror=alert(1)>"]
@@ -57,12 +59,11 @@ def test_the_report_in_a_browser(folds, page):
     page.goto(report.as_uri())
     assert [event for event in events if not str(event).startswith("data:")] == [report.as_uri()]
     assert page.locator("script").count() == 0
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 100)") == [True] * 9
-    assert [heading.partition(":")[0] for heading in page.locator("h3").all_inner_texts()] == [
-        *("Site", "Grade", "Tumour size", "Best", "Median", "Worst")
-    ]
-    assert page.locator("svg").count() == 6
-    assert page.locator("svg").first.locator("circle").count() == 3 * 10
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 100)") == [True] * 5
+    assert page.locator("h3").all_inner_texts() == ["Every score", "Site", "Grade", "Tumour size"]
+    assert page.locator("svg").count() == 4
+    assert page.locator("svg").first.locator("g > title").count() == 3 * 10
+    assert "pooled over both directions" in page.locator("dl").inner_text()
     scores = page.get_by_role("region", name="Scores")
     assert scores.get_by_role("row", name="Dice WT").locator("td").first.inner_text() == (
         f"{folds.result.scores['dice_wt'].mean:.4f}"
@@ -73,12 +74,14 @@ def test_the_report_in_a_browser(folds, page):
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV").last.click()
     assert "'=1+1," in download.value.path().read_text()
+    page.set_viewport_size({"width": 1200, "height": 800})
+    assert page.evaluate("[...document.querySelectorAll('.scrolls')].every(box => box.scrollWidth <= box.clientWidth)")
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_exported_tables_hold_the_means_of_their_cases(folds):
-    gliobench.report(folds.folder, out="report.html", export="tables")
+    gliobench.report(folds.folder, out="report.html", export="tables", patient_data=True, slices=False)
     rows = {row["Grade"]: row for row in csv.DictReader(Path("tables/table-grade.csv").read_text().splitlines())}
     low_grade = [
         row for case, row in folds.scores.cases.items() if case.lower() in official_cases() and case[-3:] >= "260"
@@ -90,22 +93,27 @@ def test_exported_tables_hold_the_means_of_their_cases(folds):
 
 def test_a_private_report_holds_no_name_path_or_scan(folds):
     text = gliobench.report(folds.folder, out="report.html", export="tables").read_text()
-    exported = "".join(path.read_text() for path in Path("tables").iterdir())
-    assert not any(secret in text + exported for secret in ("Training_", "=1+1", str(folds.folder.parent), "FLAIR"))
-    assert "Prediction of the worst case" in text
+    exported = "".join(path.read_text("latin-1") for path in Path("tables").iterdir())
+    assert not any(secret in text + exported for secret in ("Training_", "=1+1", str(folds.folder.parent)))
+    assert "The worst case" in text
+    assert Path("tables/table-site.csv").read_text().splitlines()[-1].startswith("Withheld,")
+    pixels = np.array(Image.open("tables/figure-slices-worst.png").convert("RGB")).astype(int)
+    assert np.mean((np.ptp(pixels, axis=-1) == 0) & (pixels[..., 0] % 255 > 0)) < 0.02  # grey only at the letters
 
 
-def test_overlays_show_each_map_where_it_lies(toy, phantoms):
-    truth = load(phantoms / "Toy_000/Toy_000_seg.nii.gz")
-    affine = toy.cases["Toy_000"].summary.geometry.affine
-
-    def pictures(predicted):
-        found = overlays(toy.cases["Toy_000"], save(Path("p.nii.gz"), predicted, affine), (SCHEMES["brats"],) * 2, True)
-        return {title: np.array(Image.open(io.BytesIO(png))) for title, png in found.items()}
-
-    perfect, empty = pictures(truth), pictures(0 * truth)
-    assert np.array_equal(perfect["Prediction"], perfect["Truth"])
-    assert np.array_equal(empty["Prediction"], empty["FLAIR"])
-    tumour = (perfect["Truth"] != perfect["FLAIR"]).any(-1)
-    brain = perfect["FLAIR"][..., 0] > 0
-    assert perfect["FLAIR"][tumour].mean() > 1.3 * perfect["FLAIR"][brain & ~tumour].mean()
+def test_false_positives_do_not_choose_the_slice(brief_run, phantoms):
+    run = Path(shutil.copytree(brief_run.folder, "run"))
+    for case in brief_run.scores.cases:
+        truth = nib.load(phantoms / case / f"{case}_seg.nii.gz")
+        predicted = np.asarray(truth.dataobj).copy()
+        predicted[..., np.flatnonzero(~predicted.any((0, 1)))[0]] = 2
+        save(run / f"predictions/{case}.nii.gz", predicted, truth.affine)
+    shown = examples(Study.of(read_entries([run])), None, None)
+    assert [example.standing for example in shown] == ["best", "median", "worst"]
+    for example in shown:
+        areas = np.count_nonzero(load(phantoms / example.case / f"{example.case}_seg.nii.gz"), axis=(0, 1))
+        assert np.count_nonzero(example.truth) == areas.max()
+        assert np.array_equal(example.predictions["scenet"], example.truth)
+        for title, bright in (("FLAIR", example.truth > 0), ("T1ce", example.truth == Tissue.ENHANCING)):
+            scan = example.scans[title]
+            assert not bright.any() or scan[bright].mean() > 1.3 * scan[(scan > 0) & (example.truth == 0)].mean()
