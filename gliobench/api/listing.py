@@ -63,6 +63,7 @@ def _sweeps() -> Rows:
 _RECIPE_SUMMARIES = {
     "paper": "The settings of the model's paper",
     "common": "The same settings for every model, for a fair comparison",
+    "nnunet": "nnU-Net's default training and inference",
     "quick": "A narrow network that learns real tumours in minutes on a CPU",
     "toy": "Sized for the toy task",
 }

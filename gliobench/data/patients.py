@@ -76,7 +76,7 @@ def _table_of_patients(folder: Path, manifest: Manifest, cases: Collection[str])
     """A table beside the scans that would be a manifest, but for its name."""
     tables = [path for path in sorted(folder.glob("[!.~]*")) if is_table(path)] if not manifest.file else []
     for table in tables[:_MOST_TABLES]:
-        with suppress(InputError):
+        with suppress(InputError, OSError):
             listed = {case.lower(): patient for case, patient in read_manifest(table).patients.items()}
             patients = [listed[case.lower()] for case in cases if case.lower() in listed]
             if len(set(patients)) < len(patients):
