@@ -39,6 +39,10 @@ class Entry:
         return self.network.macs if self.network else None
 
     @property
+    def may_have_seen_the_test(self) -> bool:
+        return any(result.division == "other" for result in self.results)
+
+    @property
     def seeds(self) -> list[int]:
         return sorted({result.seed for result in self.results})
 
@@ -55,8 +59,8 @@ def _entry(path: Path, source: Source) -> Entry:
     if source.truth:  # of files, only a leaderboard's record knows its reference maps
         record = without_paths(Record.read(path))
         return Entry(record.title, source, (record,))
-    # The protocol that a CSV file's cases suggest is a guess, and a paper must not state it.
-    protocol = source.protocol if path.suffix.lower() == ".json" else ""
+    # A protocol that the file does not name was inferred from its cases, and a paper must not state a guess.
+    protocol = source.protocol if source.protocol.encode() in path.read_bytes() else ""
     return Entry(path.stem, replace(source, protocol=protocol))
 
 

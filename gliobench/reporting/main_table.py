@@ -98,7 +98,7 @@ class MainTable:
                 sentences.append("There are too few patients for any difference to reach that level")
         if any(entry.macs for entry in study.entries):
             sentences.append("MACs are for one 4x128x128x128 input")
-        if unranked := [entry.name for entry in study.entries if not all(result.ranked for result in entry.results)]:
+        if unranked := [entry.name for entry in study.entries if entry.may_have_seen_the_test]:
             sentences.append(f"{listed(unranked)} may have seen these patients, or had settings chosen on them")
         if study.unfinished:
             sentences.append(f"Not run: {listed(study.unfinished)}")

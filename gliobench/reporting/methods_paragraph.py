@@ -113,7 +113,7 @@ def _origin(entry: Entry) -> Prose:
 
 
 def _declarations(entry: Entry) -> Prose:
-    if not all(result.ranked for result in entry.results):
+    if entry.may_have_seen_the_test:
         return ["may have seen the test patients, or had settings chosen on them"]
     if any(result.declared for result in entry.results):
         return ["came with a declaration of having trained on the other folds only"]
@@ -223,7 +223,7 @@ def _inference(entry: Entry) -> Prose:
 
 
 def _caveats(entry: Entry) -> Prose:
-    caveats = dict.fromkeys(caveat for result in entry.results for caveat in result.caveats)
+    caveats = dict.fromkeys(caveat for result in entry.results for caveat in result.verdict.caveats)
     return (
         [f"gave scores that are not comparable with a full run on an official task ({'; '.join(caveats)})"]
         if caveats

@@ -81,7 +81,7 @@ class Study:
     def caveats(self) -> list[str]:
         names: dict[str, list[str]] = {}
         for entry in self.entries:
-            if entry.results and not entry.results[0].comparable:
+            if entry.results and entry.results[0].verdict.caveats:
                 names.setdefault(entry.results[0].status, []).append(entry.name)
         return [
             f"{'These scores' if named == self.names else f'The scores of {listed(named)}'} are {status}."

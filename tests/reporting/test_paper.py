@@ -119,6 +119,7 @@ def test_a_paper_from_private_runs(runs, phantoms):
     assert {"guo2024scenet", "cicek2016unet", "holm1979"} < cited
     text = files["methods-paragraph.md"].decode()
     assert "scenet (infer.threshold=0.4) used existing weights" in text
+    assert b"scenet (infer.threshold=0.4) may have seen these patients" in files["table-main.md"]
     assert f"{results[0]['steps']} steps" in text
     assert f"had {results[0]['cases']['train']} training" in text
 
@@ -128,7 +129,8 @@ def test_a_paper_from_private_runs(runs, phantoms):
 
 
 def test_a_file_of_scores_stands_beside_a_run_and_nothing_is_claimed_of_it(runs):
-    shutil.copy(runs[1] / "cases.csv", "theirs.csv")
+    assert "by the protocol brats2021" in gliobench.report(runs[1] / "cases.csv").read_text()
+    pd.read_csv(runs[1] / "cases.csv").drop(columns="protocol").to_csv("theirs.csv", index=False)
     page = gliobench.report(runs[0], "theirs.csv").read_text()
     for sentence in (
         "theirs came as per-case scores",
@@ -184,7 +186,7 @@ def test_a_sweep_is_a_source_and_its_seeds_are_averaged(cohort):
         gliobench.report("spec.toml", **options)
     seeds = [gliobench.run("scenet", "custom", recipe="toy", seed=seed, **options) for seed in (0, 1)]
     gliobench.report("spec.toml", seeds=[0, 1], export="paper", slices=False, **options)
-    cases = pd.concat(pd.read_csv(run.folder / "cases.csv") for run in seeds).groupby("case").mean()
+    cases = pd.concat(pd.read_csv(run.folder / "cases.csv") for run in seeds).groupby("case")[["hd95_wt"]].mean()
     row = pd.read_csv("paper/table-main.csv").iloc[0]
     assert [row["HD95 WT"], row["HD95 WT SD"]] == pytest.approx(
         cases["hd95_wt"].agg(["mean", "std"]).tolist(), abs=1e-6
