@@ -168,7 +168,7 @@ def _run_folder(plan: Plan, out: PathLike | None, among_folds: bool) -> RunFolde
 def _begun_run(requested: Plan, folder: RunFolder, split: Split) -> tuple[Plan, Split] | None:
     """The plan and split that the run in `folder` began with, if it is the one asked for."""
     stored = folder.stored_plan()
-    if not (stored and has_saved_training(folder) and is_continued_by(stored, requested)):
+    if not stored or is_false_start(folder, requested, stored) or not is_continued_by(stored, requested):
         return None
     if stored.split_digest == requested.split_digest:
         return stored, split

@@ -8,7 +8,7 @@ _HARDWARE_KEYS = [f"recipe.{key}" for key in HARDWARE_KEYS]
 _SPLIT_KEYS = ("split_digest", "test_digest", "cases.")
 
 
-def is_continued_by(stored: Plan, requested: Plan, on_any_hardware: bool = False) -> bool:
+def is_continued_by(stored: Plan, requested: Plan) -> bool:
     """Whether the command that gives `requested` today is the one that made `stored`.
 
     A release may change a shipped recipe, or correct a shipped fold. A stored run keeps the ones that it began with.
@@ -19,7 +19,7 @@ def is_continued_by(stored: Plan, requested: Plan, on_any_hardware: bool = False
     if stored.task.edition and not stored.evaluates:
         ignored += _SPLIT_KEYS
     was, now = stored.identity(), requested.identity()
-    ignored += tuple(key for key in _HARDWARE_KEYS if on_any_hardware or now.get(key) == "auto")
+    ignored += tuple(key for key in _HARDWARE_KEYS if now.get(key) == "auto")
     return all(was.get(key) == now.get(key) for key in was | now if not key.startswith(ignored))
 
 
@@ -30,4 +30,5 @@ def has_saved_training(folder: RunFolder) -> bool:
 def is_false_start(folder: RunFolder, requested: Plan, stored: Plan) -> bool:
     """Whether `stored` is an attempt to train `requested` that saved nothing, so that its choices bind nobody."""
     trains = not (stored.evaluates or stored.from_maps)
-    return trains and not has_saved_training(folder) and is_continued_by(stored, requested, on_any_hardware=True)
+    is_same = stored.identity(resolved=False) == requested.identity(resolved=False)
+    return trains and is_same and not has_saved_training(folder)

@@ -168,7 +168,6 @@ def test_resuming_a_strangers_run_calls_no_factory_of_its_choice(cohort, monkeyp
     plan = json.loads(Path("run/plan.json").read_text()) | {"recipe_version": 1}
     plan["recipe"]["loss"] |= {"factory": "os:makedirs", "options": {"name": "made"}}
     Path("run/plan.json").write_text(json.dumps(plan))
-    Path("run/checkpoint.pt").touch()  # without one, the stored plan would just be replaced
     with pytest.raises(InputError, match="asks to call os:makedirs"):
         run(cohort, {}, "run")
     assert not Path("made").exists()
