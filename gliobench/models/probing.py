@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -31,6 +32,9 @@ _BLOCK = 5
 
 CHANGED_CODE = "Its code, or code that it uses, has changed."
 
+# The networks whose two passes have agreed. Each later checkpoint of theirs costs one pass.
+_repeatable = WeakSet[nn.Module]()
+
 
 def take_probe(network: nn.Module, patch: tuple[int, int, int]) -> Probe:
     """`patch` is a size that the network accepts. A smaller one is used if it accepts that too, to save time."""
@@ -42,7 +46,9 @@ def take_probe(network: nn.Module, patch: tuple[int, int, int]) -> Probe:
         logits = _logits(network, sides)
     except Exception:  # a network that always sees whole patches need not declare its sizes
         sides, logits = patch, _logits(network, patch)
-    noise = np.abs(_logits(network, sides, seed=1) - logits).max()
+    noise = 0.0 if network in _repeatable else np.abs(_logits(network, sides, seed=1) - logits).max()
+    if not noise:
+        _repeatable.add(network)
     return Probe(sides=sides, logits=[[float(f"{logit:.7g}") for logit in row] for row in logits], noise=noise)
 
 
