@@ -116,8 +116,7 @@ class _EvoNorm(torch.autograd.Function):
 def instance_norm(x: Tensor, norm: nn.InstanceNorm3d, slope: float) -> Tensor:
     """`norm`, which is affine, and then a leaky ReLU, unless `slope` is 1. `x` may be overwritten.
 
-    On a CPU, torch's channels-last kernel adds up millions of voxels one by one in float32, which is slower than this
-    and loses three digits.
+    On a CPU, torch's channels-last kernel adds up millions of voxels one by one in float32, and loses three digits.
     """
     if x.is_cpu and not torch.compiler.is_compiling():
         y: Tensor = _InstanceNorm.apply(x, norm.weight, norm.bias, norm.eps, not torch.is_grad_enabled())  # type: ignore[no-untyped-call]
