@@ -7,7 +7,7 @@ from pathlib import Path
 from gliobench.analysis.cases import by_region
 from gliobench.analysis.pooling import LeaderboardRow, grouped, leaderboard_rows, without_pooled_folds
 from gliobench.analysis.published import PublishedScore, gap, shipped_scores
-from gliobench.config.schema import setting_text
+from gliobench.config.schema import Table, setting_text
 from gliobench.config.texts import map_texts
 from gliobench.reporting import cells
 from gliobench.reporting.entries import entry_over_seeds
@@ -27,6 +27,8 @@ class SweepTable(TextTable):
     """Every figure of a sweep, with the rows that they come from."""
 
     combinations: list[CombinationRuns]
+    settings: str
+    """What `[set]` and `--set` changed in every run."""
 
     @property
     def published(self) -> TextTable | None:
@@ -49,6 +51,8 @@ class SweepTable(TextTable):
             if (runs := _finished_runs(row.folders))
         ]
         alike = grouped(entries, lambda entry: (entry.results[0].task.name, entry.source.truth))
+        if self.settings:
+            title = f"{title.rstrip('.')}. Every run has {self.settings}".removeprefix(". ")
         return [Study.of(rivals, title, unfinished=self.unfinished()) for rivals in alike.values()]
 
     def _name(self, combination: Combination) -> str:
@@ -79,10 +83,10 @@ def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
         ]
         matches = [score for score in matches if score.task == row.combination.task.lower()] or matches
         matched += matches
-        options = map_texts(placeholder, row.combination.options)
         identity = {
             "Model": _without_folder(row.combination.model),
-            "Options": " ".join(setting_text(*option) for option in options.items()),
+            "Options": _settings_text(row.combination.options),
+            "Set": _settings_text(spec.set),
             "Task": _without_folder(row.combination.task),
         }
         finished: list[LeaderboardRow | None] = [*_finished_rows(row.folders)]
@@ -90,7 +94,11 @@ def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
             figures = _measured_cells(pooled) if pooled else {"Status": "not run"}
             lines += [identity | figures | _published_cells(score, pooled) for score in matches] or [identity | figures]
     table = TextTable.of(lines + [_published_cells(score, None) for score in published if score not in matched])
-    return SweepTable(table.header, table.rows, rows)
+    return SweepTable(table.header, table.rows, rows, _settings_text(spec.set))
+
+
+def _settings_text(settings: Table) -> str:
+    return " ".join(setting_text(*setting) for setting in map_texts(placeholder, settings).items())
 
 
 def _without_folder(name: str) -> str:
@@ -120,7 +128,8 @@ def _measured_cells(pooled: LeaderboardRow) -> cells.Cells:
             for name, value in figures.items()
         },
         "SD over seeds": "" if pooled.spread is None else f"{pooled.spread:.4f}",
-        "Status": pooled.first.status,
+        "Division": pooled.verdict.division,
+        "Status": pooled.verdict.status,
     }
 
 

@@ -18,6 +18,7 @@ from gliobench.config.official_cases import training_folds
 from gliobench.config.recipe import Recipe
 from gliobench.models.scenet import SCENet
 from gliobench.pipeline import stages
+from gliobench.results.divisions import UNOFFICIAL_SCANS
 from tests.support import BRIEF, REAL, link_case, load, needs_real_data, reference_scores, rewrite
 
 
@@ -160,7 +161,8 @@ def test_real_scans_under_2021_names_end_in_a_row_marked_not_comparable():
     for source, name in zip(sorted((REAL / "scans/brats2018").iterdir()), training_folds("brats2021"), strict=False):
         link_case(source, Path("data"), name)
     run = gliobench.run("scenet", "brats2021", recipe="quick", partial=True, settings={"train.steps": 2})
-    assert not run.result.comparable
+    assert (run.result.comparable, run.result.division) == (False, "open")
+    assert UNOFFICIAL_SCANS not in run.result.caveats
     assert "not comparable: partial data, 10 of 1,251 cases" in run.leaderboard_page.read_text()
     for path in (run.folder / "predictions").iterdir():
         scan = nib.load(Path("data", path.name[:-7], f"{path.name[:-7]}_t1.nii.gz"))

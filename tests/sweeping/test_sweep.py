@@ -15,6 +15,7 @@ from gliobench.analysis.published import shipped_scores
 from gliobench.cli import main
 from gliobench.models.registry import find_model
 from gliobench.sweeping import local
+from gliobench.sweeping.paper_tables import export_sweep
 from gliobench.sweeping.spec import find_specs, shipped_sweeps
 from tests.support import BRIEF, children_of
 
@@ -50,6 +51,10 @@ def test_a_failure_stops_no_other_run_and_what_is_finished_is_skipped(cohort, ca
     dice = json.loads((finished / "result.json").read_text())["scores"]["dice_wt"]["mean"]
     assert f"{dice:.4f}" in capsys.readouterr().out
     assert Path("table.csv").read_text().count("not run") == 3
+
+    for export in ("set.csv", "set.md", "set.tex"):
+        export_sweep(again.tables, Path(export))
+        assert "train.steps=4" in Path(export).read_text()
 
 
 def test_every_gpu_gets_a_worker(monkeypatch):
