@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -64,16 +64,12 @@ class Comparison:
 def compare_sources(sources: list[Source], partial: bool) -> Comparison:
     """Compare each of the others with the first. With `partial`, on just the cases that all of them have."""
     check_scored_alike(sources)
-    return compare_tables([source.name for source in sources], _on_shared_cases(sources, partial))
+    return compare_tables([source.name for source in sources], on_shared_cases(sources, partial))
 
 
 def compare_tables(names: Sequence[str], tables: Sequence[CaseTable]) -> Comparison:
-    """`tables` hold the same cases in the same order, and the patients are taken from the first."""
-    columns = [
-        column
-        for column in by_region(tables[0].columns, *HEADLINE_METRICS)
-        if all(column in table.columns for table in tables)
-    ]
+    """`tables` hold the same cases and columns, and the patients are taken from the first."""
+    columns = by_region(tables[0].columns, *HEADLINE_METRICS)
     if not columns:
         raise InputError(f"{abridged(names)} have no Dice or HD95 column in common.")
     patients = tables[0].resampler
@@ -116,7 +112,8 @@ def _verdict(baseline: str, rival: str, differences: list[Difference], patients:
     return f"{rival} is {', and '.join(claims)}{rest}."
 
 
-def _on_shared_cases(sources: list[Source], partial: bool) -> list[CaseTable]:
+def on_shared_cases(sources: list[Source], partial: bool) -> list[CaseTable]:
+    """Each source's scores in the cases and columns that all have. Case IDs match in any letter case."""
     spellings = [{case.lower(): case for case in source.table.cases} for source in sources]
     all_cases = {key: case for names in spellings for key, case in names.items()}
     shared = [key for key in spellings[0] if all(key in names for names in spellings)]
@@ -141,4 +138,5 @@ def _on_shared_cases(sources: list[Source], partial: bool) -> list[CaseTable]:
     cases = tables[0].cases
     known = [dict(zip(cases, map(table.patient_of.__getitem__, table.cases), strict=True)) for table in tables]
     patient_of = joined_patients(cases, known)
-    return [replace(tables[0], patient_of=patient_of), *tables[1:]]
+    columns = [column for column in tables[0].columns if all(column in table.columns for table in tables)]
+    return [CaseTable(cases, {column: table.columns[column] for column in columns}, patient_of) for table in tables]

@@ -76,12 +76,11 @@ def _is_sweep(source: Path) -> bool:
 
 def _studies_of_sweep(file: Path, options: dict[str, Any]) -> list[Study]:
     from gliobench.api.sweep import sweep  # only now, since planning a sweep loads torch
-    from gliobench.sweeping.summary import sweep_tables
 
     planned = sweep(file, dry_run=True, **options)
     if planned.failures:
         raise InputError(f"{planned.failures[0].reason}\nGive `report` the options that `sweep` had.")
-    tables = sweep_tables(planned.tables)
+    tables = planned.tables
     # A sweep without a title goes by its path, which a report must not show.
     titles = {title: file.stem if title == str(file) else title for title in tables}
     studies = [study for title, table in tables.items() for study in table.studies(titles[title])]

@@ -12,14 +12,13 @@ import torch
 from gliobench.config.task import find_task
 from gliobench.errors import InputError, counted, missing_extra
 from gliobench.io.files import PathLike
-from gliobench.reporting.text_tables import TextTable
 from gliobench.results.folder import RunFolder
 from gliobench.runtime.process_state import process_state_restored
 from gliobench.sweeping.job_queue import LOGS, JobQueue
 from gliobench.sweeping.jobs import Failure, Job
 from gliobench.sweeping.local import run_locally, worker_devices
 from gliobench.sweeping.spec import find_specs
-from gliobench.sweeping.summary import summarise
+from gliobench.sweeping.summary import SweepTable, summarise
 from gliobench.sweeping.trained_runs import queue_evaluations
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Sweep:
-    tables: dict[str, TextTable]
+    tables: dict[str, SweepTable]
     """The result tables, by title."""
     runs: list[Path]
     """The folders of all finished runs."""

@@ -18,6 +18,13 @@ TISSUE_COLOUR_NAMES = dict(zip(TISSUE_COLOURS, ("blue", "orange", "yellow", "gre
 _OPACITY = 0.6
 
 
+def in_grey(scan: Array) -> Array:
+    """From 0 to 255 over the brain's own range, whatever the units."""
+    inside = scan != 0
+    low, high = np.percentile(scan[inside], [0.5, 99.8]) if inside.any() else (0, 0)
+    return np.asarray(((scan - low) / ((high - low) or 1)).clip(0, 1) * inside * 255)
+
+
 def painted(grey: Array, tissues: Array, opacity: float = _OPACITY) -> Image.Image:
     """A slice of values from 0 to 255, with each tissue's colour over it."""
     pixels = np.repeat(grey[..., None], 3, axis=-1)

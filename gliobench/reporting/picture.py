@@ -10,7 +10,7 @@ from gliobench.config.arrays import Array
 from gliobench.config.labels import KNOWN_REGIONS, MODALITIES, Anatomy
 from gliobench.data.boxes import Window
 from gliobench.data.cache import CachedCase
-from gliobench.reporting.overlays import TISSUE_COLOURS, painted
+from gliobench.reporting.overlays import TISSUE_COLOURS, in_grey, painted
 
 _TITLES = {"t1ce": "T1ce", "flair": "FLAIR", "t2": "T2", "t1": "T1"}  # the first two that a case has are shown
 _PANEL, _MARGIN, _LINE = 380, 20, 28  # in pixels
@@ -45,7 +45,7 @@ def picture(case: CachedCase, tissues: Array, anatomy: Anatomy, volumes: Mapping
     draw.text((_MARGIN, _LINE / 2), f"{case.case.id}: predicted by gliobench. For research use only.")
 
     for row, modality in enumerate(shown):
-        grey = _grey(scans[..., MODALITIES.index(modality)])
+        grey = in_grey(scans[..., MODALITIES.index(modality)])
         for column, view in enumerate(_VIEWS):
             index = _slice_with_most(tissues, view.axis)
             mask = _upright(tissues, view.axis, index)
@@ -68,13 +68,6 @@ def picture(case: CachedCase, tissues: Array, anatomy: Anatomy, volumes: Mapping
     sizes = (f"{KNOWN_REGIONS[region].title} {ml:.1f} ml" for region, ml in volumes.items())
     draw.text((_MARGIN, top + _LINE), ",  ".join(sizes))
     return canvas
-
-
-def _grey(scan: Array) -> Array:
-    """From 0 to 255 over the brain's own range, whatever the units."""
-    inside = scan != 0
-    low, high = np.percentile(scan[inside], [0.5, 99.8])
-    return np.asarray(((scan - low) / ((high - low) or 1)).clip(0, 1) * inside * 255)
 
 
 def _slice_with_most(tissues: Array, axis: int) -> int:

@@ -14,6 +14,7 @@ from gliobench.data.cohort import Cohort, some_cases
 from gliobench.data.resampling import nearest
 from gliobench.io.files import PathLike
 from gliobench.io.nifti import read_volume
+from gliobench.reporting.overlays import in_grey
 from gliobench.reporting.study import Study
 from gliobench.results.folder import RunFolder, prediction_path
 from gliobench.results.run import Run
@@ -87,7 +88,7 @@ def _example(standing: str, name: str, cohort: Cohort, runs: dict[str, Run]) -> 
     return Example(
         standing,
         name,
-        {title: _grey(plane[..., MODALITIES.index(modality)])[crop] for modality, title in _SCANS.items()},
+        {title: in_grey(plane[..., MODALITIES.index(modality)])[crop] for modality, title in _SCANS.items()},
         true[depth][crop],
         {method: tissues[crop] for method, tissues in predictions.items()},
         cohort.scheme.anatomy.tissues[1:],
@@ -110,10 +111,3 @@ def _square_around(marked: Array) -> tuple[slice, ...]:
         max(0, min((sum(ends) - side) // 2, size - side)) for ends, size in zip(bounds, marked.shape, strict=True)
     )
     return tuple(slice(start, start + side) for start in starts)
-
-
-def _grey(scan: Array) -> Array:
-    """From 0 to 255 over the brain's own range, whatever the units."""
-    inside = scan != 0
-    low, high = np.percentile(scan[inside], [0.5, 99.8]) if inside.any() else (0, 0)
-    return np.asarray(((scan - low) / ((high - low) or 1)).clip(0, 1) * inside * 255)

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Self
 
 from gliobench.analysis.cases import CaseTable, by_region
-from gliobench.analysis.comparison import Comparison, compare_sources
+from gliobench.analysis.comparable import check_scored_alike
+from gliobench.analysis.comparison import Comparison, compare_tables, on_shared_cases
 from gliobench.analysis.ranking import Standing, standings
 from gliobench.config.labels import regions_in
 from gliobench.config.protocols import Protocol, default_protocol, find_protocol
@@ -33,8 +34,10 @@ class Study:
     ) -> Self:
         entries = told_apart(entries)
         sources = [replace(entry.source, name=entry.name) for entry in entries]
-        comparison = compare_sources(sources, partial) if len(sources) > 1 else None
-        study = cls(title, entries, _aligned([source.table for source in sources]), comparison, unfinished)
+        check_scored_alike(sources)
+        tables = on_shared_cases(sources, partial)
+        comparison = compare_tables([source.name for source in sources], tables) if len(sources) > 1 else None
+        study = cls(title, entries, tables, comparison, unfinished)
         if not study.metrics:
             raise InputError(f"{entries[0].source.name} has no Dice or HD95 column.")
         return study
@@ -100,13 +103,3 @@ class Study:
         if any(len(entry.source.table.cases) > len(table.cases) for entry in self.entries):
             text += ", which are those that every method has scores for"
         return text
-
-
-def _aligned(tables: list[CaseTable]) -> list[CaseTable]:
-    """As `compare` pairs them: case IDs in any letter case, and the coarsest grouping into patients."""
-    spellings = [{case.lower(): case for case in table.cases} for table in tables]
-    shared = [key for key in spellings[0] if all(key in names for names in spellings)]
-    tables = [table.only([names[key] for key in shared]) for table, names in zip(tables, spellings, strict=True)]
-    coarsest = min(tables, key=lambda table: table.resampler.count)
-    columns = [column for column in tables[0].columns if all(column in table.columns for table in tables)]
-    return [replace(coarsest, columns={column: table.columns[column] for column in columns}) for table in tables]

@@ -8,7 +8,7 @@ from gliobench.reporting.entries import listed
 from gliobench.reporting.latex import fitted, latex_prose
 from gliobench.reporting.main_table import MainTable
 from gliobench.reporting.text_tables import TextTable, export_suffix, export_tables, markdown_text
-from gliobench.sweeping.summary import sweep_tables
+from gliobench.sweeping.summary import SweepTable
 
 _PUBLISHED = "Published figures are the authors' own. They were scored on different cases from the measured ones."
 _LETTERS_ACROSS = 90
@@ -16,7 +16,7 @@ _LETTERS_ACROSS = 90
 _Item = MainTable | tuple[str, TextTable | None]
 
 
-def shown_tables(tables: Mapping[str, TextTable]) -> Iterator[tuple[str, TextTable | None]]:
+def shown_tables(tables: Mapping[str, SweepTable]) -> Iterator[tuple[str, TextTable | None]]:
     """Each caption with its table, for a terminal."""
     for item in _items(tables, ratio_decimals=4):
         if isinstance(item, MainTable):
@@ -28,7 +28,7 @@ def shown_tables(tables: Mapping[str, TextTable]) -> Iterator[tuple[str, TextTab
             yield item
 
 
-def export_sweep(tables: Mapping[str, TextTable], file: Path) -> None:
+def export_sweep(tables: Mapping[str, SweepTable], file: Path) -> None:
     """A CSV file is for programs, and keeps every column in one table."""
     if (suffix := export_suffix(file)) == ".csv":
         export_tables(tables, file)
@@ -42,8 +42,8 @@ def export_sweep(tables: Mapping[str, TextTable], file: Path) -> None:
     write_atomically(file, "\n".join(texts))
 
 
-def _items(tables: Mapping[str, TextTable], ratio_decimals: int) -> Iterator[_Item]:
-    for title, table in sweep_tables(tables).items():
+def _items(tables: Mapping[str, SweepTable], ratio_decimals: int) -> Iterator[_Item]:
+    for title, table in tables.items():
         studies = table.studies(title)
         yield from (MainTable(study, ratio_decimals) for study in studies)
         if not studies:

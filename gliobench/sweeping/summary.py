@@ -1,6 +1,5 @@
 """A sweep's table: what was measured, beside what was published."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,11 +66,7 @@ class SweepTable(TextTable):
         return _without_folder(combination.model) + (f" ({', '.join(words)})" if words else "")
 
 
-def sweep_tables(tables: Mapping[str, TextTable]) -> dict[str, SweepTable]:
-    return {title: table for title, table in tables.items() if isinstance(table, SweepTable)}
-
-
-def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> TextTable:
+def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> SweepTable:
     wanted = (spec.published.source, str(spec.published.table)) if spec.published else None
     published = [score for score in shipped_scores() if (score.source, score.table) == wanted]
     lines, matched = [], []

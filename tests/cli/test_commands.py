@@ -58,7 +58,7 @@ def test_profile_prints_json(capsys):
         ("run scenet brats2021", "data does not exist.\nUnpack the training set"),
         ("run scnet toy", "Did you mean 'scenet'?"),
         ("run scenet brats21", "Did you mean 'brats2021'?"),
-        ("run unet3d toy --recipe paper", "Choose from: common, quick, toy"),
+        ("run unet3d toy --recipe paper", "Choose from: common, nnunet, quick, toy"),
         ("run scenet toy --recipe absent.toml", "Cannot read absent.toml"),
         ("run scenet toy --set train.step=3", "Did you mean 'train.steps'?"),
         ("run scenet toy --set train.steps", "KEY=VALUE"),
