@@ -18,6 +18,8 @@ install: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[peers]"
 	@# nnU-Net brings torchvision but does not need it here, and one built for another torch breaks other imports.
 	$(BIN)/python -c "import torchvision" 2>/dev/null || $(BIN)/python -m pip uninstall --quiet --yes torchvision
+	@# panoptica asks for an older connected-components-3d, but runs on ours, so its needs are listed by hand.
+	$(BIN)/python -m pip install --quiet --no-deps panoptica==2.1.7 ruamel.yaml plotly narwhals
 	touch $@
 
 demo: $(INSTALLED)
@@ -33,7 +35,7 @@ test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-all: $(WITH_PEERS)
-	$(BIN)/pytest -m ""
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m ""
 
 bench: $(WITH_PEERS)
 	@# A process for each stage, so that no peer inherits a heap that gliobench has tuned.

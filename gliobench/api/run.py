@@ -66,7 +66,7 @@ def run(
         data: The folder of scans. Default: `$GLIOBENCH_DATA`, then `./data`.
         out: The run's folder. Default: one named after the run, under `./runs`.
         name: What its leaderboard row is called. Default: its model.
-        recipe: `paper`, `common`, `quick`, `toy` or a TOML file.
+        recipe: `paper`, `common`, `nnunet`, `quick`, `toy` or a TOML file.
         fold: Which fifth of the patients to test on. Default: 0, or the first fold present in the data.
             `all` is cross-validation: it runs every fold in turn and pools the scores.
         settings: Changes to the recipe, by dotted key, as in `{"train.steps": 1000}`.

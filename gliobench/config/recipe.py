@@ -44,7 +44,7 @@ Sides = Annotated[
     tuple[Side, Side, Side], BeforeValidator(lambda sides: (sides,) * 3 if isinstance(sides, int) else sides)
 ]
 Modalities = Annotated[tuple[str, ...], BeforeValidator(find_modalities)]
-Normalisation = Literal["zscore", "clipped-zscore"]
+Normalisation = Literal["zscore", "clipped-zscore", "brain-zscore"]
 Extent = Literal["brain", "volume"]
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -53,7 +53,10 @@ class Data(Frozen):
     """What the network sees."""
 
     normalise: Normalisation = "zscore"
-    """Per modality, over its non-zero voxels. `clipped-zscore` first clips to percentiles 1 and 99."""
+    """Per modality, over its non-zero voxels. `clipped-zscore` first clips to percentiles 1 and 99.
+
+    `brain-zscore` is over the voxels where any modality is not 0.
+    """
     stride: int = Field(default=1, ge=1, le=8)
     """Keep every n-th voxel along each axis: 2 works at half the resolution."""
     field: Extent = "brain"

@@ -23,7 +23,7 @@ from gliobench.runtime.allocator import reusing_memory
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 _LARGEST_TUMOUR_SHARE = 0.9
 
 log = logging.getLogger(__name__)

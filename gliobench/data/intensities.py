@@ -29,10 +29,12 @@ def scalings(voxels: Array) -> dict[Normalisation, Scaling]:
     present = values != 0
     if not present.any():
         return dict.fromkeys(get_args(Normalisation), Scaling(0.0, 0.0, 0.0, 1.0))
+    brain_zscore = _scaling(values.astype(np.float64), counts, values[0], values[-1])
     values, counts = values[present].astype(np.float64), counts[present]
     return {
         "zscore": _scaling(values, counts, values[0], values[-1]),
         "clipped-zscore": _scaling(values, counts, *(_percentile(values, counts, percent) for percent in (1, 99))),
+        "brain-zscore": brain_zscore,
     }
 
 

@@ -56,7 +56,7 @@ class Predictor:
         data, infer, summary = self.recipe.data, self.recipe.infer, source.case.summary
         window, raw = self.raw(source)
         scaling = torch.tensor(summary.scalings[data.normalise], dtype=torch.float32)
-        scans = normalise(self.hardware.send(raw), self.hardware.send(scaling))
+        scans = normalise(self.hardware.send(raw), self.hardware.send(scaling), kind=data.normalise)
         for channel, modality in enumerate(MODALITIES):
             if modality not in infer.modalities:
                 scans[:, channel] = 0

@@ -36,10 +36,12 @@ def _augment(sample: Sample, scans: Tensor, hardware: Hardware) -> Tensor:
     if is_masked:
         tissues = tissues.add(_any_modality(raw), alpha=_IN_BRAIN)
     if sample.warp is None:
-        normalise(raw, scaling, intensity, out=scans)
+        normalise(raw, scaling, intensity, scans, sample.normalisation)
     else:
         warp = warp_on_cpu if scans.is_cpu else warp_by_grid
-        tissues = warp(normalise(raw, scaling, intensity), tissues, hardware.send(sample.warp), scans)
+        tissues = warp(
+            normalise(raw, scaling, intensity, kind=sample.normalisation), tissues, hardware.send(sample.warp), scans
+        )
     if sample.noise_sigma:
         generator = None if scans.is_meta else torch.Generator(scans.device).manual_seed(sample.noise_seed)
         scans.add_(torch.randn(scans.shape, generator=generator, device=scans.device), alpha=sample.noise_sigma)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES, LabelScheme
-from gliobench.config.recipe import Recipe
+from gliobench.config.recipe import Normalisation, Recipe
 from gliobench.data.boxes import Window
 from gliobench.data.cache import CachedCase
 from gliobench.runtime import distributed
@@ -51,6 +51,7 @@ class Sample:
     """(D, H, W) of uint8."""
     scaling: Tensor
     """(4, 4): a `Scaling` for each modality."""
+    normalisation: Normalisation
     warp: Tensor | None
     """(3, 3): maps patch coordinates to window coordinates, both from -1 to 1, in (x, y, z) order."""
     flipped_axes: tuple[int, ...]
@@ -114,6 +115,7 @@ class Sampler:
             scans=self._staged(case.scans(window, flipped_axes)),
             tissues=self._staged(tissues),
             scaling=self._staged(np.array(case.summary.scalings[data.normalise], np.float32)),
+            normalisation=data.normalise,
             warp=None if warp is None else self._staged((signs[:, None] * warp * signs).astype(np.float32)),
             flipped_axes=flipped_axes,
             intensity=self._staged(intensity.astype(np.float32)) if rng.random() < augment.intensity.p else None,

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import gliobench
+from gliobench.data.boxes import Window
 from gliobench.inference.normalisation import normalise
 from gliobench.models.building import build
 from gliobench.models.registry import find_model
@@ -185,14 +186,24 @@ def test_rotation_zoom_and_brightness_for_our_parameters(theirs, toy, index, mon
     assert (tissues != expected["segmentation"]).sum() < 0.15 * tissues.count_nonzero()
 
 
+@needs_real_data
+def test_the_same_normalisation_where_a_scan_is_zero_inside_the_brain():
+    from nnunetv2.preprocessing.normalization.default_normalization_schemes import ZScoreNormalization
+
+    (case,) = gliobench.prepare("custom", data=REAL / "scans/brats2018/Brats18_2013_3_1").cases.values()
+    raw, kind = case.scans(Window.spanning(case.summary.brain, 1)), recipe_of().data.normalise
+    assert raw.any(-1).sum() - raw.all(-1).sum() > 10_000
+    ours = normalise(torch.from_numpy(raw), torch.tensor(case.summary.scalings[kind]), kind=kind)[0]
+    mask = np.where(raw.any(-1), 0, -1)
+    theirs = [ZScoreNormalization(True, {}).run(scan.astype(np.float32), mask) for scan in np.moveaxis(raw, -1, 0)]
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
 @pytest.mark.slow
 @needs_real_data
 @pytest.mark.parametrize(("model", "flips"), [("nnunet", True), ("nnunet-resenc", False)])
 def test_the_same_label_map_from_a_real_case(model, flips, monkeypatch):
-    """From the four files to the label map's, with a narrow network that has begun to learn.
-
-    As in most cases, the four scans are 0 in the same voxels. Where they are not, the two sides normalise differently.
-    """
+    """From the four files to the label map's, with a narrow network that has begun to learn."""
     from nnunetv2.inference.predict_from_raw_data import nnUNetPredictor
 
     case, patch, size = (
