@@ -35,10 +35,6 @@ def fetch(source: str) -> Path:
         ) from None
 
 
-def adapts(network: nn.Module) -> bool:
-    return hasattr(network, "load_pretrained")
-
-
 def start_from(network: nn.Module, path: Path) -> None:
     """A network with `load_pretrained` adapts weights from another architecture. Any other needs an exact match."""
     if adapt := getattr(network, "load_pretrained", None):

@@ -4,6 +4,7 @@ Stored probes rely on the input and the voxels chosen here, so neither may chang
 streams NumPy has frozen.
 """
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -20,6 +21,7 @@ from gliobench.config.probe import Probe
 from gliobench.errors import InputError
 from gliobench.models.building import contract_of
 from gliobench.models.factories import explain
+from gliobench.runtime.device import is_out_of_memory
 from gliobench.runtime.process_state import process_state_restored, seed_torch
 
 # The logits are always computed in float32, whose rounding moves them by far less than this share of their spread.
@@ -32,11 +34,24 @@ _BLOCK = 5
 
 CHANGED_CODE = "Its code, or code that it uses, has changed."
 
+log = logging.getLogger(__name__)
+
 # The networks whose two passes have agreed. Each later checkpoint of theirs costs one pass.
 _repeatable = WeakSet[nn.Module]()
 
 
-def take_probe(network: nn.Module, patch: tuple[int, int, int]) -> Probe:
+def take_probe(network: nn.Module, patch: tuple[int, int, int]) -> Probe | None:
+    """None if there is no memory for it, so that the weights are still saved."""
+    try:
+        return _probe(network, patch)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        log.warning("There was no memory to probe the network, so these weights are checked by its source alone.")
+        return None
+
+
+def _probe(network: nn.Module, patch: tuple[int, int, int]) -> Probe:
     """`patch` is a size that the network accepts. A smaller one is used if it accepts that too, to save time."""
     contract = contract_of(network)
     small_side = contract.side_multiple * max(2, -(-_LEAST_SIDE // contract.side_multiple))
@@ -64,9 +79,9 @@ def check_probe(probe: Probe | None, network: nn.Module, weights: Path, advice: 
 def _departure(probe: Probe, network: nn.Module) -> str | None:
     try:
         stored, logits = np.array(probe.logits), _logits(network, probe.sides)
-    except (MemoryError, torch.OutOfMemoryError):
-        raise
     except Exception as error:
+        if is_out_of_memory(error):
+            raise
         return f"it fails with {explain(error)}"
     if logits.shape != stored.shape:
         return f"it has {len(logits)} output channels, where it had {len(stored)}"

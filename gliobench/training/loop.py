@@ -190,11 +190,12 @@ class Trainer:
         self.checkpoint_due = now + max(SECONDS_BETWEEN_CHECKPOINTS, (now - started) / MAX_CHECKPOINT_SHARE)
 
     def _write_checkpoint(self) -> None:
+        probe = take_probe(self.learner.network, self.recipe.data.patch)
         state = {
             "learner": self.learner.state_dict(),
             "progress": asdict(self.progress),
             "best": self.best_weights,
-            "probe": take_probe(self.learner.network, self.recipe.data.patch).model_dump(),
+            "probe": probe and probe.model_dump(),
         }
         write_atomically(self.checkpoint, encode(state))
 
@@ -205,7 +206,7 @@ class Trainer:
                 state = decode(content)
                 self.learner.load_state_dict(state["learner"])
                 self.progress, self.best_weights = Progress(**state["progress"]), state["best"]
-                probe = Probe(**state["probe"]) if "probe" in state else None
+                probe = Probe(**state["probe"]) if state.get("probe") else None
             check_probe(probe, self.learner.network, self.checkpoint, "remove the checkpoint to train from the start")
             log.info(f"Resuming at step {self.progress.step:,} of {self.steps:,}.")
         # The steps after the checkpoint will be repeated, so drop their lines from the log.

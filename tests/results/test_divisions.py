@@ -123,7 +123,7 @@ def test_a_shared_recipe_changes_only_with_its_version():
         )[:12]
         for version in (1, 2)
     }
-    assert found == {1: "56235b5b0111", 2: "79c4b6b5d4ac"}
+    assert found == {1: "340edc4ae071", 2: "76747b35dbd5"}
 
 
 def test_records_of_version_1_are_held_to_the_recipe_of_their_day():

@@ -139,6 +139,9 @@ def test_real_pairs_score_as_expected(name, labels, protocol):
 
     def rows(path):
         table = [row for row in csv.DictReader(path.read_text().splitlines()) if row.pop("set", name) == name]
+        for row in table:
+            row.pop("patient", None)
+            assert row.pop("protocol", protocol) == protocol
         return {row.pop("case"): {key: float(value) if value else None for key, value in row.items()} for row in table}
 
     ours, expected = rows(Path("s.csv")), rows(REAL / f"pairs/expected-{protocol}.csv")
