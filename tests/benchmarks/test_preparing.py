@@ -118,6 +118,6 @@ def test_the_command(race, scans, count, jobs):
         count,
         rounds=1,
     )
-    assert printed.startswith(f"{count} cases")
+    assert printed.startswith(f"Cached {count} cases")
     for folder in ("data", CACHE):
         shutil.rmtree(folder)
