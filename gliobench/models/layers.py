@@ -137,6 +137,8 @@ class _InstanceNorm(torch.autograd.Function):
         y = maps if in_place else torch.empty_like(maps, memory_format=torch.channels_last_3d)
         y = y.contiguous(memory_format=torch.channels_last_3d)
         torch.addcmul(rows.spread(bias - mean * scale), x, rows.spread(scale), out=rows.of(y))
+        if y is maps:  # or autograd returns a view of it, whose strides make `cat` leave the channels-last layout
+            ctx.mark_dirty(maps)
         return y
 
     @staticmethod

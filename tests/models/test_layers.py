@@ -65,3 +65,11 @@ def test_instance_norm_is_torchs_in_float64(dtype, tolerance, layout):
         theirs.append(torch.nn.functional.leaky_relu(expected, 0.1))
         errors = [float((own - other).norm() / other.norm()) for own, other in zip(ours, theirs, strict=True)]
     assert max(errors) < tolerance, errors
+
+
+def test_instance_norm_in_place_keeps_a_concatenation_channels_last():
+    """With a batch of one, as in prediction, strides alone decide which layout `cat` chooses."""
+    x = torch.randn(1, 8, 4, 5, 6).contiguous(memory_format=torch.channels_last_3d)
+    with torch.no_grad():
+        y = instance_norm(x.clone(), torch.nn.InstanceNorm3d(8, affine=True), slope=0.01)
+    assert torch.cat((x, y), dim=1).is_contiguous(memory_format=torch.channels_last_3d)
