@@ -145,7 +145,8 @@ def _render(board: Path, records: list[Record], submissions: list[PortalScores])
     has_own_published = (board / FILE_NAME).exists()
     published = read_published(board / FILE_NAME) if has_own_published else shipped_scores()
     costs = [_read_cost(path) for path in sorted(board.glob("costs/[!.]*.json"))]
-    pages = render_pages(records, published, costs, every_task=has_own_published, submissions=submissions)
+    notes = {path.stem: _read_note(path) for path in sorted(board.glob("tasks/[!.]*.md"))}
+    pages = render_pages(records, published, costs, has_own_published, submissions, notes)
     return {board / name: text for name, text in pages.items()}
 
 
@@ -154,6 +155,13 @@ def _read_cost(path: Path) -> ProfileSummary:
         return ProfileSummary.model_validate(json.loads(path.read_bytes()))
     except ValueError:
         raise InputError(f"{path} is not what `gliobench profile --json` prints.") from None
+
+
+def _read_note(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise InputError(f"Cannot read {path}. Save it as UTF-8.") from None
 
 
 def _is_generated(path: Path) -> bool:

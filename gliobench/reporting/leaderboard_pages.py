@@ -1,6 +1,6 @@
 """The leaderboard's pages and figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -64,15 +64,20 @@ def render_pages(
     costs: Sequence[ProfileSummary] = (),
     every_task: bool = False,
     submissions: Sequence[PortalScores] = (),
+    notes: Mapping[str, str] = {},
 ) -> dict[str, str]:
     """An overview, a page per task, and their figures, by file name.
 
-    With `every_task`, a task that has only published scores also gets a page.
+    With `every_task`, a task that has only published scores also gets a page. `notes` holds Markdown by task, which is
+    not escaped: it must come from the leaderboard's owner, never from a record.
     """
     measured, reported = grouped(records, lambda record: record.task.name), grouped(published, lambda score: score.task)
     submitted = grouped(submissions, task_of)
     tasks = sorted({*measured, *submitted, *(reported if every_task else ())})
-    pages = {page_name(task): _task_page(task, measured[task], submitted[task], published) for task in tasks}
+    pages = {
+        page_name(task): _task_page(task, notes.get(task, ""), measured[task], submitted[task], published)
+        for task in tasks
+    }
     pages = {"README.md": _overview(tasks, measured, reported, costs)} | pages
     texts = {name: "\n\n".join(page.blocks) for name, page in pages.items()}
     texts |= {name: figure for page in pages.values() for name, figure in page.figures.items()}
@@ -125,11 +130,13 @@ def _title(task: str, records: list[Record]) -> str:
 
 
 def _task_page(
-    task: str, records: list[Record], submissions: list[PortalScores], published: Sequence[PublishedScore]
+    task: str, note: str, records: list[Record], submissions: list[PortalScores], published: Sequence[PublishedScore]
 ) -> _Page:
     page = _Page([f"# {markdown_text(task)}"])
     if title := markdown_text(_title(task, records)):
         page.blocks.append(title)
+    if note:
+        page.blocks.append(note)
     if not (records or submissions):
         page.blocks.append("Nothing has been measured on this task.")
     tables = division_tables(leaderboard_rows(records))

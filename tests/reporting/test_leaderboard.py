@@ -63,7 +63,9 @@ def files_in(folder):
 
 
 def test_the_committed_pages_are_what_the_committed_records_generate():
-    shutil.copytree(COMMITTED, "leaderboard", ignore=shutil.ignore_patterns("*.md", "*.svg"))
+    shutil.copytree(COMMITTED, "leaderboard", ignore=shutil.ignore_patterns("*.svg"))
+    for page in Path("leaderboard").glob("*.md"):
+        page.unlink()
     gliobench.leaderboard()
     assert files_in(Path("leaderboard")) == files_in(COMMITTED)
     assert "No full run on a BraTS edition" in Path("leaderboard/README.md").read_text()
@@ -84,6 +86,20 @@ def test_a_table_says_when_its_scores_cannot_be_compared_with_brats(make_record,
     record = make_record("net", 0.5, 0.6, **changes)
     page = render_pages([record])[f"{record.task.name}.md"]
     assert f"{note} These scores cannot be compared with BraTS results." in page
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_a_tasks_note_stands_under_the_title_of_its_page(brief_run, encoding, newline):
+    text = "These are **phantoms**, ± noise.\n\nSee [the overview](README.md)."
+    note = Path("leaderboard/tasks/toy.md")
+    note.parent.mkdir(parents=True)
+    note.write_text(f"\n{text}\n\n", encoding, newline=newline)
+    overview, page = (path.read_bytes().decode() for path in gliobench.leaderboard(brief_run.folder))
+    assert f"{brief_run.result.task.title}\n\n{text}\n\n## " in page
+    assert "noise" not in overview
+    note.write_text(text, "latin-1")
+    with pytest.raises(InputError, match=r"toy\.md\. Save it as UTF-8"):
+        gliobench.leaderboard()
 
 
 def test_adding_a_run_twice_gives_one_row(brief_run):
