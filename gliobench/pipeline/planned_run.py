@@ -30,7 +30,7 @@ from gliobench.pipeline.planning import (
     task_splits,
     training_splits,
 )
-from gliobench.pipeline.resuming import has_saved_training, is_continued_by, is_false_start
+from gliobench.pipeline.resuming import has_finished, has_saved_training, is_continued_by, is_false_start
 from gliobench.pipeline.stored_code import as_stored, stored_digest
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
@@ -132,8 +132,8 @@ def plan_maps_runs(
 
 def _placed(plan: Plan, cohort: Cohort, split: Split, folder: RunFolder) -> PlannedRun:
     """An evaluation that has finished keeps the plan that it had."""
-    finished = folder.stored_plan() if folder.result_file.exists() else None
-    return PlannedRun(finished if finished and is_continued_by(finished, plan) else plan, cohort, split, folder)
+    stored = folder.stored_plan() if has_finished(folder, plan) else None
+    return PlannedRun(stored or plan, cohort, split, folder)
 
 
 @distributed.rank_zero_only

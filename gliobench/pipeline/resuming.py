@@ -23,6 +23,14 @@ def is_continued_by(stored: Plan, requested: Plan) -> bool:
     return all(was.get(key) == now.get(key) for key in was | now if not key.startswith(ignored))
 
 
+def has_finished(folder: RunFolder, requested: Plan) -> bool:
+    """Whether `folder` holds the finished run that `requested` asks for.
+
+    Its plan decides, since its result says what really ran, which differs where `torch.compile` failed.
+    """
+    return folder.result_file.exists() and is_continued_by(folder.stored_plan() or folder.result(), requested)
+
+
 def has_saved_training(folder: RunFolder) -> bool:
     return folder.checkpoint.exists() or folder.result_file.exists()
 

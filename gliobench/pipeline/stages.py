@@ -57,6 +57,7 @@ class TrainedNetworks:
     weights_step: int
     probe: Probe | None = None
     """The network's output on a fixed input."""
+    compile_failed: bool = False
 
 
 class Stages:
@@ -98,6 +99,7 @@ class Stages:
             steps=progress.step,
             weights_step=progress.best_step if recipe.train.keep == "best" else progress.step,
             probe=take_probe(learner.network, recipe.data.patch),
+            compile_failed=recipe.train.compile is True and not learner.is_compiled,
         )
 
     def learner(self, run: PlannedRun, experiment: Experiment) -> Learner:
@@ -159,7 +161,7 @@ class Stages:
         """Write the scores and the result, which finishes the run."""
         write_atomically(run.folder.cases_file, scores.to_csv())
         result = Result(
-            **dict(run.plan),
+            **dict(run.plan.uncompiled() if trained.compile_failed else run.plan),
             scores=scores.summary,
             params=trained.cost.params,
             macs=trained.cost.macs,

@@ -13,7 +13,7 @@ from gliobench.models.registry import Model
 from gliobench.models.weights import load_weights
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import plan_training
-from gliobench.pipeline.resuming import is_continued_by
+from gliobench.pipeline.resuming import has_finished
 from gliobench.results.folder import RunFolder
 from gliobench.results.record import Plan
 from gliobench.runtime import distributed
@@ -47,10 +47,10 @@ def as_stored(
 @distributed.rank_zero_only
 def check_finished(folder: RunFolder, plan: Plan, experiment: Experiment, device: torch.device) -> None:
     """A finished run answers the command only if today's code computes the same from its weights."""
-    if not (folder.result_file.exists() and folder.weights.exists()):  # weights may be removed to save space
+    if not (has_finished(folder, plan) and folder.weights.exists()):  # weights may be removed to save space
         return
     result = folder.result()
-    if result.network_probe and is_continued_by(result, plan):
+    if result.network_probe:
         network = experiment.network(result.recipe)
         load_weights(network, folder.weights)
         advice = "give another --out, or remove that folder, to train the new network"

@@ -128,6 +128,8 @@ class _Verifier:
         plan, compared = Plan.read(folder.plan_file), set(Plan.model_fields)
         if plan.provenance is None:  # an older release began it
             compared.remove("provenance")
+        if result.recipe.train.compile is False:  # compiling may have been planned, and have failed
+            plan = plan.uncompiled()
         # Training that stops early lowers a run's standing, and nothing raises it.
         if result.ranked <= plan.ranked and result.comparable <= plan.comparable:
             compared -= set(JUDGED)

@@ -143,6 +143,10 @@ class Plan(Stored):
         comparable = verdict.division == "closed" and not verdict.caveats
         return self.replace(ranked=verdict.division != "other", comparable=comparable, caveats=verdict.caveats)
 
+    def uncompiled(self) -> Self:
+        """As it runs where `torch.compile` fails, and training goes on without it."""
+        return self.replace(recipe=self.recipe.replace(train=self.recipe.train.replace(compile=False)))
+
     @property
     def title(self) -> str:
         """The name that it was given, or else its model's."""

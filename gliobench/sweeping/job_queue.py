@@ -14,7 +14,7 @@ from gliobench.io.files import PathLike, digest
 from gliobench.models.registry import differences
 from gliobench.pipeline.experiment import Experiment
 from gliobench.pipeline.planning import Fold, check_fold, plan_training, training_splits
-from gliobench.pipeline.resuming import is_continued_by
+from gliobench.pipeline.resuming import has_finished
 from gliobench.pipeline.stored_code import as_stored, check_finished
 from gliobench.results.folder import RUNS, RunFolder
 from gliobench.results.record import Plan
@@ -82,7 +82,7 @@ class JobQueue:
                 plan = plan_training(known, cohort, split)
                 run = RUNS / plan.name
                 check_finished(RunFolder(run), plan, known, torch.device("cpu"))
-                if not _is_finished(run, plan):
+                if not has_finished(RunFolder(run), plan):  # if it holds a different run, the job will say so
                     fold_and_seed = ["--fold", str(plan.fold), "--seed", str(plan.seed)]
                     self._queue(
                         plan,
@@ -117,13 +117,7 @@ class JobQueue:
         return cohort
 
 
-def _is_finished(run: Path, plan: Plan) -> bool:
-    """A folder that holds a different run counts as unfinished, so that the job reports the conflict."""
-    folder = RunFolder(run)
-    return folder.result_file.exists() and is_continued_by(folder.result(), plan)
-
-
 def _is_evaluated(evaluation: Path, run: Path, plan: Plan) -> bool:
     folder = RunFolder(evaluation)
-    is_done = folder.result_file.exists() and _is_finished(run, plan)
+    is_done = folder.result_file.exists() and has_finished(RunFolder(run), plan)
     return is_done and folder.result().weights_digest == RunFolder(run).result().weights_digest

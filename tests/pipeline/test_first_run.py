@@ -10,6 +10,7 @@ import gliobench
 from gliobench import InputError
 from gliobench.inference import profiling
 from gliobench.pipeline import dry_run, planned_run, stages
+from gliobench.results.folder import RunFolder
 from gliobench.runtime import slow_runs
 from gliobench.runtime.device import Hardware, reset_peak_memory
 from gliobench.training import compilation
@@ -41,7 +42,7 @@ def test_auto_is_decided_afresh_after_a_false_start(run, monkeypatch):
     start_falsely(run, monkeypatch, {"train.compile": "auto"})
     monkeypatch.setattr(planned_run, "fastest_precision", lambda _: "float32")
     monkeypatch.setattr(planned_run, "is_worth_compiling", lambda *_: True)
-    monkeypatch.setattr(torch, "compile", lambda network, **_: network)
+    monkeypatch.setattr(torch, "compile", lambda network, **_: network.forward)
     train = run({"train.compile": "auto"}).result.recipe.train
     assert (train.precision, train.compile) == ("float32", True)
     assert gliobench.verify("run").ok
@@ -66,11 +67,31 @@ def test_auto_compiles_from_volta_on(monkeypatch, capability, compiles):
     assert compilation._has_triton(torch.device("cuda")) is compiles
 
 
-def test_a_run_goes_on_where_compiling_fails(run, monkeypatch, caplog):
-    def no_compiler(*_):
+@pytest.fixture
+def no_compiler(monkeypatch):
+    def fail(*_):
         raise FileNotFoundError("g++")
 
-    monkeypatch.setattr(torch, "compile", lambda *_, real=torch.compile, **__: real(torch.sin, backend=no_compiler))
+    monkeypatch.setattr(torch, "compile", lambda *_, real=torch.compile, **__: real(torch.sin, backend=fail))
+
+
+@pytest.mark.parametrize("asked", [True, "auto"])
+def test_a_result_says_that_compiling_failed_and_still_answers_its_command(
+    run, cohort, no_compiler, monkeypatch, asked
+):
+    monkeypatch.setattr(planned_run, "is_worth_compiling", lambda *_: True)
+    settings = {"train.compile": asked}
+    failed = run(settings, out=None)
+    assert RunFolder(failed.folder).stored_plan().recipe.train.compile is True
+    assert failed.result.recipe.train.compile is False
+    assert gliobench.verify(failed).ok
+    assert run(settings, out=None) == failed
+    Path("sweep.toml").write_text('models = "scenet"\ntasks = "custom"\nrecipes = "toy"')
+    swept = gliobench.sweep("sweep.toml", data=cohort, settings=BRIEF | settings, device="cpu", dry_run=True)
+    assert (swept.runs, swept.jobs) == ([failed.folder], [])
+
+
+def test_a_run_goes_on_where_compiling_fails(run, no_compiler, caplog):
     failed = run({"train.compile": True})
     assert caplog.text.count("torch.compile failed, so training goes on without it") == 1
     assert failed.result.weights_digest == run(out="plain").result.weights_digest
