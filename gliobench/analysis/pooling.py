@@ -59,7 +59,12 @@ class LeaderboardRow:
     def verdict(self) -> Verdict:
         return lowest(record.verdict for record in self.records)
 
-    @property
+    @cached_property
+    def outcomes(self) -> set[tuple[str, ...]]:
+        """What recognises each of its records in another row."""
+        return {(_configuration(record), record.test_digest, record.weights_digest) for record in self.records}
+
+    @cached_property
     def trained_on(self) -> tuple[tuple[str, ...], ...]:
         return tuple(map(_trained_on, self.repeats[0]))
 
@@ -114,8 +119,8 @@ def without_pooled_folds(
     candidates: Iterable[LeaderboardRow], all_rows: Iterable[LeaderboardRow]
 ) -> list[LeaderboardRow]:
     """The `candidates`, without the single folds that a cross-validation in `all_rows` already includes."""
-    pooled = {_outcome(record) for row in all_rows if len(row.folds) > 1 for record in row.records}
-    return [row for row in candidates if len(row.folds) > 1 or not pooled.issuperset(map(_outcome, row.records))]
+    pooled = {outcome for row in all_rows if len(row.folds) > 1 for outcome in row.outcomes}
+    return [row for row in candidates if len(row.folds) > 1 or not row.outcomes <= pooled]
 
 
 def leaderboard_rows(records: Iterable[Record]) -> list[LeaderboardRow]:
@@ -161,10 +166,6 @@ def _configuration(record: Record) -> str:
 def _conditions(record: Record) -> tuple[str, ...]:
     """What the seeds of one fold share."""
     return record.test_digest, *_trained_on(record)
-
-
-def _outcome(record: Record) -> tuple[str, ...]:
-    return _configuration(record), record.test_digest, record.weights_digest
 
 
 def _trained_on(record: Record) -> tuple[str, ...]:

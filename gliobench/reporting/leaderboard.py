@@ -146,7 +146,8 @@ def _render(board: Path, records: list[Record], submissions: list[PortalScores])
     published = read_published(board / FILE_NAME) if has_own_published else shipped_scores()
     costs = [_read_cost(path) for path in sorted(board.glob("costs/[!.]*.json"))]
     notes = {path.stem: _read_note(path) for path in sorted(board.glob("tasks/[!.]*.md"))}
-    pages = render_pages(records, published, costs, has_own_published, submissions, notes)
+    figures = {f"{FIGURES}/{path.name}": path.read_text("utf-8", "replace") for path in board.glob(f"{FIGURES}/*.svg")}
+    pages = render_pages(records, published, costs, has_own_published, submissions, notes, figures)
     return {board / name: text for name, text in pages.items()}
 
 

@@ -1,7 +1,7 @@
 """Tables of text, as Markdown, CSV or LaTeX. Cells are escaped, so that none acts as markup or as a formula."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -57,6 +57,9 @@ class TextTable:
         positions = [self.header.index(title) for title in titles]
         header, *rows = ([row[position] for position in positions] for row in [self.header, *self.rows])
         return TextTable(header, rows)
+
+    def without(self, titles: Container[str]) -> "TextTable":
+        return self.only(title for title in self.header if title not in titles)
 
     def split(self, letters: int) -> list["TextTable"]:
         """Tables of about this width at most, which all start with the first column. Titles are taken to wrap."""

@@ -1,6 +1,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from statistics import stdev
 
@@ -117,6 +119,35 @@ def test_only_runs_with_the_same_maps_and_protocol_are_ranked_together(make_reco
     assert sorted([row["Model"] for row in table] for table in found) == [["apart"]] * 2 + [["better", "worse"]]
     (ranked,) = (table for table in found if len(table) > 1)
     assert [(row["Rank"], row["Share of first places"]) for row in ranked] == [("1", "100 %"), ("2", "0 %")]
+
+
+def test_a_long_table_says_once_what_every_row_shares(make_record):
+    records = [make_record(f"net{index}", 0.5, 0.6, seed=index // 12) for index in range(13)]
+    page = render_pages(records)["toy.md"]
+    ((rows,),) = tables(page).values()
+    assert page.count("not comparable: toy data") == page.count("\n- Status: not comparable: toy data") == 1
+    assert page.count("\n- Recipe: toy, ") == 1
+    assert "| Recipe |" not in page
+    assert [row["Seeds"] for row in rows if row["Model"] == "net12"] == ["seed 1"]
+
+
+def test_a_figure_is_drawn_again_only_if_its_scores_changed_or_it_was_edited(make_record):
+    def is_drawn():
+        program = "import gliobench, sys; gliobench.leaderboard(); print('matplotlib' in sys.modules)"
+        return subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "True"
+
+    for name in "ab":
+        make_record(name, 0.5, 0.6).write(Path(f"leaderboard/results/{name}.json"))
+    gliobench.leaderboard()
+    (figure,) = Path("leaderboard/figures").iterdir()
+    first = figure.read_text()
+    assert not is_drawn()
+    figure.write_text(first.replace("<title>", "<title>Edited"))
+    assert is_drawn()
+    assert figure.read_text() == first
+    make_record("b", 0.1, 0.2).write(Path("leaderboard/results/b.json"))
+    gliobench.leaderboard()
+    assert figure.read_text().partition("</svg>")[0] != first.partition("</svg>")[0]
 
 
 def test_tied_rows_share_their_first_places(make_record):
