@@ -1,4 +1,4 @@
-"""How each edition of BraTS scores, as data. docs/protocols.md has the rules and their sources."""
+"""How each edition of BraTS scores, as data. docs/scoring.md has the rules and their sources."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""What each edition's portal expects. docs/submitting.md has the sources."""
+"""What each edition's portal expects. docs/editions.md describes them."""
 
 from dataclasses import dataclass
 from typing import Literal

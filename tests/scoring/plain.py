@@ -1,4 +1,4 @@
-"""The scoring procedures of 2024 to 2026 as docs/protocols.md words them, slowly, sharing no code with gliobench.
+"""The scoring procedures of 2024 to 2026 as docs/scoring.md words them, slowly, sharing no code with gliobench.
 
 Maps have the file's axes, (i, j, k).
 """

@@ -1,4 +1,4 @@
-"""The files of the worked example in docs/your-method.md."""
+"""The files of the worked example in docs/guides/benchmark-your-method.md."""
 
 import re
 import sys
@@ -17,7 +17,8 @@ EVERYTHING = {
 
 
 def write(folder):
-    for text, name in re.findall(r"```\w+\n(# (\S+)\n.*?)```", (ROOT / "docs/your-method.md").read_text(), re.DOTALL):
+    guide = (ROOT / "docs/guides/benchmark-your-method.md").read_text()
+    for text, name in re.findall(r"```\w+\n(# (\S+)\n.*?)```", guide, re.DOTALL):
         Path(folder, name).write_text(text)
 
 
