@@ -27,7 +27,7 @@ class Box(NamedTuple):
     def empty(self) -> bool:
         return 0 in self.shape
 
-    def moved_by(self, offset: tuple[int, ...]) -> "Box":
+    def moved_by(self, offset: tuple[int, ...] | Array) -> "Box":
         """An empty box stays where it is, so that all empty boxes are equal."""
         return self if self.empty else Box(*(tuple(np.add(corner, offset).tolist()) for corner in self))
 
@@ -37,9 +37,12 @@ EMPTY_BOX = Box((0, 0, 0), (0, 0, 0))
 
 def bounding_box(*volumes: Array) -> Box:
     """The smallest box that holds every non-zero voxel of `volumes`."""
-    boxes = [box for box in map(_nonzero_box, volumes) if not box.empty] or [EMPTY_BOX]
-    starts, stops = zip(*boxes, strict=True)
-    return Box(tuple(np.min(starts, axis=0).tolist()), tuple(np.max(stops, axis=0).tolist()))
+    return enclosing(*map(_nonzero_box, volumes))
+
+
+def enclosing(*boxes: Box) -> Box:
+    starts, stops = zip(*([box for box in boxes if not box.empty] or [EMPTY_BOX]), strict=True)
+    return Box(tuple(map(min, zip(*starts, strict=True))), tuple(map(max, zip(*stops, strict=True))))
 
 
 def _nonzero_box(volume: Array) -> Box:

@@ -57,7 +57,7 @@ def whole_labels(voxels: Array, source: str) -> Array:
 def tumour_of(voxels: Array, source: str) -> tuple[Box, Array]:
     """The box around a map's labels, and those labels as uint8."""
     box = bounding_box(voxels)
-    labels = whole_labels(voxels[box.slices], source)
+    labels = whole_labels(np.ascontiguousarray(voxels[box.slices]), source)
     if voxels.dtype.kind == "f" and not box.empty:  # a background of almost 0 has only now become 0
         inner = bounding_box(labels)
         box, labels = inner.moved_by(box.start), labels[inner.slices]

@@ -23,10 +23,11 @@ _REACH = 2 * BORDER - 2
 _SAMPLED_POINTS = 64
 _WORTHWHILE_SHARE = 0.15
 _THINNING = 16
-_COARSE_SIDE, _FINE_SIDE = 7, 4
+_COARSE_SIDE, _FINE_SIDE = 7, 5
 _FEW_POINTS = 1200
 _BINS_PER_STEP = 8
-_MARGIN_BINS = 4
+# An upper bound leads to a point beside the nearest one, which makes it too long by about this over the distance.
+_COARSE_MISS_MM2, _FINE_MISS_MM2 = 24, 3
 
 
 class VoxelGrid:
@@ -148,9 +149,10 @@ class _Lookup(NamedTuple):
     weights: Array
     marks: Array
 
-    def without(self, found: Array) -> "_Lookup":
-        kept = np.flatnonzero(~found)
-        return _Lookup(self.points[kept], self.weights[kept], self.marks)
+    def without(self, offsets: Array) -> "_Lookup":
+        """Those from which none of `offsets` leads to the target."""
+        kept = np.flatnonzero(~_touch(self.points, offsets, self.marks))
+        return _Lookup(self.points.take(kept), self.weights.take(kept), self.marks)
 
     def likely_weight(self, offsets: Array) -> float:
         """The weight that `offsets` would find, judging by a sample."""
@@ -169,13 +171,12 @@ def distances_at(directions: Sequence[tuple[Surface, Surface]], thresholds: Sequ
     total = sum(float(lookup.weights.sum()) for lookup in lookups)
     # Look up short distances in the grid, nearest first, while that finds many points or may reach the thresholds.
     for length, offsets in grid.shells:
-        hits = [_touch(lookup.points, offsets, lookup.marks) for lookup in lookups]
-        gained = sum(float(lookup.weights.compress(hit).sum()) for lookup, hit in zip(lookups, hits, strict=True))
+        lookups = [lookup.without(offsets) for lookup in lookups]
+        gained = total - reached - sum(float(lookup.weights.sum()) for lookup in lookups)
         reached += gained
         found += [length for threshold in thresholds[len(found) :] if threshold <= reached]
         if len(found) == len(thresholds):
             return found
-        lookups = [lookup.without(hit) for lookup, hit in zip(lookups, hits, strict=True)]
         if not seems_within_reach and gained < _WORTHWHILE_SHARE * (total - reached):
             ball = np.concatenate([shell for _, shell in grid.shells])
             seems_within_reach = reached + sum(lookup.likely_weight(ball) for lookup in lookups) >= thresholds[-1]
@@ -215,34 +216,36 @@ class _Search:
         if chosen.size:
             self.lower[chosen] = self.upper[chosen] = self.target.nearest(self.coordinates.take(chosen, axis=1))[0]
 
-    def keep(self, undecided: Array) -> None:
-        kept = np.flatnonzero(undecided)
+    def drop(self, decided: Array) -> float:
+        """Returns the weight of the points that were dropped."""
+        kept, weight = np.flatnonzero(~decided), self.weights.sum()
         self.coordinates = self.coordinates.take(kept, axis=1)
         self.weights, self.lower, self.upper = self.weights[kept], self.lower[kept], self.upper[kept]
+        return float(weight - self.weights.sum())
 
 
 def _search(searches: list[_Search], thresholds: Array, bin_mm: float) -> list[float]:
-    def reaching(bounds: list[Array], threshold: float) -> float:
+    def reaching(bounds: list[Array], threshold: float, every: int = 1) -> float:
         """The start of the bin in which the weight of the points, sorted by `bounds`, reaches `threshold`."""
-        bins = (np.concatenate(bounds) / bin_mm).astype(np.intp)
-        weights = np.concatenate([search.weights for search in searches])
-        return float(np.bincount(bins, weights).cumsum().searchsorted(threshold)) * bin_mm
+        bins = (np.concatenate([bound[::every] for bound in bounds]) / bin_mm).astype(np.intp)
+        weights = np.concatenate([search.weights[::every] for search in searches])
+        return float(np.bincount(bins, weights).cumsum().searchsorted(threshold / every)) * bin_mm
 
-    if sum(len(search.weights) for search in searches) > _FEW_POINTS:
+    if (count := sum(len(search.weights) for search in searches)) > _FEW_POINTS:
         for search in searches:
             search.guess()
-        most = reaching([search.upper for search in searches], thresholds[-1])
-        for refine in (_Search.tighten, _Search.measure):
+        most = reaching([search.upper for search in searches], thresholds[-1], every=count // _FEW_POINTS)
+        for refine, miss_mm2 in ((_Search.tighten, _COARSE_MISS_MM2), (_Search.measure, _FINE_MISS_MM2)):
             # The upper bounds are nearly right, so the points well below their percentile can wait, mostly for good.
             for search in searches:
-                refine(search, most - _MARGIN_BINS * bin_mm)
+                refine(search, most - bin_mm - miss_mm2 / (most + bin_mm))
             # The answers lie between where the lower bounds and where the upper bounds reach the thresholds.
             least = reaching([search.lower for search in searches], thresholds[0])
+            for search in searches:
+                thresholds = thresholds - search.drop(search.upper < least - ROUNDING_MM)
             most = reaching([search.upper for search in searches], thresholds[-1])
             for search in searches:
-                shorter, longer = search.upper < least - ROUNDING_MM, search.lower > most + bin_mm + ROUNDING_MM
-                thresholds = thresholds - search.weights.compress(shorter).sum()
-                search.keep(~(shorter | longer))
+                search.drop(search.lower > most + bin_mm + ROUNDING_MM)
     for search in searches:
         search.measure(0)
     distances = np.concatenate([search.upper for search in searches])

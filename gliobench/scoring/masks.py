@@ -1,6 +1,6 @@
 """The masks of every region in a prediction and its truth, packed as bits so that each step takes one pass."""
 
-from dataclasses import dataclass
+import math
 from functools import cache, cached_property
 
 import numpy as np
@@ -8,20 +8,19 @@ import numpy as np
 from gliobench.config.arrays import Array
 from gliobench.config.labels import KNOWN_REGIONS, LabelScheme
 from gliobench.config.protocols import Protocol
-from gliobench.data.boxes import bounding_box
-from gliobench.data.label_maps import whole_labels
+from gliobench.data.boxes import enclosing
+from gliobench.data.label_maps import tumour_of
 from gliobench.scoring.distances import BORDER, Surface, VoxelGrid
 from gliobench.scoring.runs import Runs
-from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces
+from gliobench.scoring.surfaces import ElementSurfaces, VoxelSurfaces, sparse_nonzero
 
 
-@dataclass(frozen=True)
 class LabelMap:
-    voxels: Array
-    """With axes (z, y, x)."""
-    scheme: LabelScheme
-    source: str
-    """What error messages call this map."""
+    """The labels of a volume with axes (z, y, x), cropped to the `box` around them. Errors call it `source`."""
+
+    def __init__(self, voxels: Array, scheme: LabelScheme, source: str) -> None:
+        self.shape, self.scheme = voxels.shape, scheme
+        self.box, self.labels = tumour_of(voxels, source)
 
 
 class PackedMaps:
@@ -30,23 +29,21 @@ class PackedMaps:
     def __init__(
         self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, protocol: Protocol, regions: tuple[str, ...]
     ) -> None:
-        self.regions, self.volume_shape = regions, truth.voxels.shape
-        self.box = box = bounding_box(prediction.voxels, truth.voxels)
-        self.border = border = BORDER + (protocol.lesions.most_dilations if protocol.lesions else 0)
-        predicted, true = (
-            whole_labels(_with_border(label_map.voxels[box.slices], border), label_map.source)
-            for label_map in (prediction, truth)
-        )
-        count = int(max(predicted.max(initial=0), true.max(initial=0))) + 1
+        self.regions, self.volume_shape = regions, truth.shape
+        box = enclosing(prediction.box, truth.box)
+        border = BORDER + (protocol.lesions.most_dilations if protocol.lesions else 0)
+        self._origin = np.subtract(box.start, border)
+        count = int(max(prediction.labels.max(initial=0), truth.labels.max(initial=0))) + 1
 
-        value_pairs = predicted * np.min_scalar_type(count**2 - 1).type(count)
-        value_pairs += true
+        value_pairs = np.zeros([side + 2 * border for side in box.shape], np.min_scalar_type(count**2 - 1))
+        value_pairs[prediction.box.moved_by(-self._origin).slices] = prediction.labels * value_pairs.dtype.type(count)
+        value_pairs[truth.box.moved_by(-self._origin).slices] += truth.labels
         # Counting and looking up take a step for each run of voxels with one pair of values, not for each voxel.
         flat = value_pairs.ravel()
-        self._run_starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+        self._run_starts = np.append(0, sparse_nonzero(flat[1:] != flat[:-1]) + 1)
         run_pairs, lengths = flat[self._run_starts], np.diff(self._run_starts, append=flat.size)
         self.confusion = np.bincount(run_pairs, lengths, count**2).astype(np.int64).reshape(count, count)
-        self.confusion[0, 0] += truth.voxels.size - flat.size
+        self.confusion[0, 0] += math.prod(truth.shape) - flat.size
 
         self._bits_of_pair = (
             _region_bits(prediction.scheme, regions)[:count, None]
@@ -70,7 +67,7 @@ class PackedMaps:
 
     def file_indices(self, voxels: Array) -> Array:
         """Where flat indices lie in the uncropped volume, along the file's axes (i, j, k), with shape (3, n)."""
-        return (self.grid.coordinates(voxels) + np.subtract(self.box.start, self.border)[:, None])[::-1]
+        return (self.grid.coordinates(voxels) + self._origin[:, None])[::-1]
 
     @cached_property
     def voxel_surfaces(self) -> VoxelSurfaces:
@@ -114,12 +111,6 @@ class Mask:
     @cached_property
     def _elements(self) -> tuple[Array, Array]:
         return self.maps.element_surfaces.blocks_of(self.bit)
-
-
-def _with_border(voxels: Array, border: int) -> Array:
-    padded = np.zeros([side + 2 * border for side in voxels.shape], voxels.dtype)
-    padded[(slice(border, -border),) * 3] = voxels
-    return padded
 
 
 @cache

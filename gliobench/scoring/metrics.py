@@ -7,7 +7,6 @@ import numpy as np
 
 from gliobench.config.arrays import Array
 from gliobench.config.protocols import LesionWise, OneToOne, Protocol
-from gliobench.data.boxes import Box
 from gliobench.errors import InputError
 from gliobench.scoring.lesion_wise import LesionFinder, lesion_wise_scores
 from gliobench.scoring.masks import LabelMap, PackedMaps
@@ -40,8 +39,6 @@ class ScoredCase:
     penalised: list[str]
     """The columns that hold a penalty."""
     confusion: Confusion
-    box: Box
-    """Around the tumours of both maps."""
 
     @property
     def values(self) -> tuple[set[int], set[int]]:
@@ -59,7 +56,7 @@ def score_case(prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: 
         penalised += [f"{metric}_{region}" for metric in penalties]
     counts = case.maps.confusion
     confusion = {(p, t): int(counts[p, t]) for p, t in np.argwhere(counts).tolist() if p or t}
-    return ScoredCase(scores, penalised, confusion, case.maps.box)
+    return ScoredCase(scores, penalised, confusion)
 
 
 def dice(tp: int, fp: int, fn: int) -> float:
@@ -70,7 +67,7 @@ class _Case:
     def __init__(self, prediction: LabelMap, truth: LabelMap, spacing_mm: Array, rules: Rules) -> None:
         self.protocol, self.nsd_mm = rules.protocol, rules.nsd_mm
         penalty, lesions = self.protocol.penalty, self.protocol.lesions
-        self.penalty_mm = math.hypot(*(truth.voxels.shape * spacing_mm)) if penalty == "diagonal" else penalty
+        self.penalty_mm = math.hypot(*(truth.shape * spacing_mm)) if penalty == "diagonal" else penalty
         regions = lesions.with_companions(rules.regions) if isinstance(lesions, LesionWise) else rules.regions
         self.maps = PackedMaps(prediction, truth, spacing_mm, self.protocol, regions)
         self.lesion_finder = LesionFinder(self.maps, lesions) if isinstance(lesions, LesionWise) else None

@@ -62,18 +62,22 @@ def _score_batch(
 def _score_pair(
     pair: Pair, schemes: tuple[LabelScheme, LabelScheme], rules: Rules, assume_aligned: bool
 ) -> ScoredFiles:
-    prediction, truth = map(read_volume, pair)
-    scored = score_case(
-        LabelMap(aligned(prediction, truth.geometry, truth.source, assume_aligned), schemes[0], prediction.source),
-        LabelMap(truth.voxels, schemes[1], truth.source),
-        truth.geometry.spacing_mm,
-        rules,
-    )
+    # Each volume is freed once it is cropped, so the next is unpacked into memory that the processor has cached.
+    volume = read_volume(pair[1])
+    grid, reference = volume.geometry, volume.source
+    truth, true_signature = LabelMap(volume.voxels, schemes[1], reference), signature_of(volume)
+    del volume
+    volume = read_volume(pair[0])
+    prediction = LabelMap(aligned(volume, grid, reference, assume_aligned), schemes[0], volume.source)
+    predicted_signature = signature_of(volume)
+    del volume
+
+    scored = score_case(prediction, truth, grid.spacing_mm, rules)
     predicted_values, true_values = scored.values
     return ScoredFiles(
         scored,
-        LabelEvidence(predicted_values, signature_of(prediction)),
-        LabelEvidence(true_values, signature_of(truth), exposure_of(truth.voxels[scored.box.slices])),
+        LabelEvidence(predicted_values, predicted_signature),
+        LabelEvidence(true_values, true_signature, exposure_of(truth.labels)),
     )
 
 

@@ -18,6 +18,14 @@ _SUM_ROUNDING = 1e-10
 _HIGHEST_BIT = [max(code.bit_length() - 1, 0) for code in range(256)]
 
 
+def sparse_nonzero(flat: Array) -> Array:
+    """`np.flatnonzero` of integers, but twice as fast or more where most are 0, since it skips eight at a time."""
+    octets = np.packbits(flat)
+    occupied = np.flatnonzero(octets != 0)
+    found = np.flatnonzero(np.unpackbits(octets.take(occupied)).view(bool))
+    return (occupied.take(found >> 3) << 3) + (found & 7)
+
+
 class VoxelSurfaces:
     """As in medpy: the voxels of a mask that have a face neighbour outside it."""
 
@@ -28,7 +36,7 @@ class VoxelSurfaces:
         for neighbours in shifted[2:]:
             interior &= neighbours
         bits = np.bitwise_and(np.invert(interior, out=interior), flat[margin:-margin], out=interior)
-        points = np.flatnonzero(bits != 0)
+        points = sparse_nonzero(bits)
         self.grid, self.points, self.bits = grid, points + margin, bits[points]
 
     def of(self, bit: int) -> Surface:
@@ -52,7 +60,7 @@ class ElementSurfaces:
         for step in grid.strides:
             any_inside, all_inside = any_inside[:-step] | any_inside[step:], all_inside[:-step] & all_inside[step:]
         bits = np.bitwise_xor(any_inside, all_inside, out=any_inside)
-        self.grid, self.points = grid, np.flatnonzero(bits != 0)
+        self.grid, self.points = grid, sparse_nonzero(bits)
         self.bits = bits[self.points]
         # The corners follow the bits of the area table, which uses the file's axes (x, y, z), highest bit first.
         self.corners = np.array([np.dot(corner[::-1], grid.strides) for corner in product((1, 0), repeat=3)])
