@@ -27,7 +27,8 @@ def tune(
         out: The tuned run's folder. Default: one under `./runs`.
         data: The folder of scans. Default: the folder that the run used.
     """
-    finished, chosen_device = Run.read(run), pick_device(device)
+    finished = Run.read(run)
+    chosen_device = pick_device(device, cpu_will_do=finished.result.task.phantoms)
     place = data or RunFolder(finished.runs[0].folder).data()
     options = RunOptions(chosen_device, place, out, cache, jobs, partial=bool(finished.result.cases.missing))
     with process_state_restored(chosen_device):

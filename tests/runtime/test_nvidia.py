@@ -107,3 +107,8 @@ def test_a_real_run_stops_before_reading_data_and_toy_goes_on(machine, phantoms,
     with pytest.raises(InputError, match="cu126"):
         gliobench.run("scenet", "brats2020", data="nowhere")
     assert "CPU" in gliobench.run("scenet", "toy", data=phantoms, settings=BRIEF, dry_run=True).hardware
+
+
+def test_tuning_a_toy_run_goes_on_too(machine, brief_run, phantoms):
+    machine(535, (8, 0))
+    assert gliobench.tune(brief_run, data=phantoms).result.tuned_on_val
