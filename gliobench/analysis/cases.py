@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL, Interval, PatientResampler
+from gliobench.analysis.statistics import Interval, PatientResampler, central_interval
 from gliobench.config.arrays import Array
 from gliobench.config.labels import KNOWN_REGIONS
 from gliobench.config.official_cases import patient_of
@@ -33,6 +33,13 @@ class CaseTable:
         if dice := by_region(columns, "dice"):
             columns[MEAN_DICE] = mean_of_defined([columns[name] for name in dice])
         return cls(cases, columns, joined_patients(cases, [patients or {}]))
+
+    @classmethod
+    def averaging(cls, repeats: Sequence[Mapping[str, CaseScores]], patients: Mapping[str, str]) -> Self:
+        """Each case's mean over `repeats`, such as seeds, which all have the same cases."""
+        tables = [cls.of(rows, patients) for rows in repeats]
+        columns = {name: mean_of_defined([table.columns[name] for table in tables]) for name in tables[0].columns}
+        return cls(tables[0].cases, columns, tables[0].patient_of)
 
     @cached_property
     def resampler(self) -> PatientResampler:
@@ -64,8 +71,7 @@ class CaseTable:
         intervals = {name: interval for name, interval in found if interval}
         if MEAN_DICE in intervals and np.isnan(dice := self.array(by_region(self.columns, "dice"))).any():
             means = mean_of_defined(self.resampler.resampled_means(dice).T)
-            low, high = np.nanquantile(means, [SIGNIFICANCE_LEVEL / 2, 1 - SIGNIFICANCE_LEVEL / 2]).round(6).tolist()
-            intervals[MEAN_DICE] = low, high
+            intervals[MEAN_DICE] = central_interval(means[~np.isnan(means)])
         return intervals
 
 

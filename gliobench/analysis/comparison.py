@@ -55,6 +55,8 @@ class Comparison:
     cases: int
     patients: int
     pairings: list[Pairing]
+    has_enough_patients: bool
+    """Whether any difference could be significant, after the correction for all the tests."""
 
     @property
     def tests(self) -> int:
@@ -91,7 +93,7 @@ def compare_tables(names: Sequence[str], tables: Sequence[CaseTable]) -> Compari
     for index, name in enumerate(names[1:]):
         of_rival = differences[index * len(columns) : (index + 1) * len(columns)]
         pairings.append(Pairing(name, of_rival, _verdict(names[0], name, of_rival, patients.count, enough_patients)))
-    return Comparison(names[0], len(first), patients.count, pairings)
+    return Comparison(names[0], len(first), patients.count, pairings, enough_patients)
 
 
 def _verdict(baseline: str, rival: str, differences: list[Difference], patients: int, enough_patients: bool) -> str:

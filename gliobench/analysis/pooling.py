@@ -11,13 +11,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from gliobench.analysis.cases import CaseTable, joined_patients, mean_of_defined, record_patients
+from gliobench.analysis.cases import CaseTable, joined_patients, record_patients
 from gliobench.analysis.statistics import Interval
 from gliobench.config.task import FOLDS
 from gliobench.io.files import digest
 from gliobench.results.divisions import Verdict, lowest
 from gliobench.results.origins import method_digest, origins_of
-from gliobench.results.record import Record
+from gliobench.results.record import Record, Result
 from gliobench.scoring.table import MEAN_DICE, Mean, mean_dice, pooled_means
 
 T = TypeVar("T")
@@ -70,8 +70,7 @@ class LeaderboardRow:
 
     @property
     def is_of_folds(self) -> bool:
-        """Whether it tests on folds of its task, and not on whatever its weights had not met."""
-        return self.first.declared or _tests_own_fold(self.first)
+        return tests_a_fold(self.first)
 
     @cached_property
     def _scores_by_seed(self) -> list[dict[str, Mean]]:
@@ -97,13 +96,11 @@ class LeaderboardRow:
         """Each case's mean over seeds. A private task's records have no per-case scores, and give None."""
         if not all(record.per_case for record in self.records):
             return None
-        tables = [
-            CaseTable.of({case: row for record in folds for case, row in (record.per_case or {}).items()})
-            for folds in self.repeats
+        by_seed = [
+            {case: row for record in folds for case, row in (record.per_case or {}).items()} for folds in self.repeats
         ]
-        columns = {name: mean_of_defined([table.columns[name] for table in tables]) for name in tables[0].columns}
-        patients = joined_patients(tables[0].cases, [record_patients(record) for record in self.records])
-        return CaseTable(tables[0].cases, columns, patients)
+        patients = joined_patients(list(by_seed[0]), [record_patients(record) for record in self.records])
+        return CaseTable.averaging(by_seed, patients)
 
     @cached_property
     def intervals(self) -> dict[str, Interval]:
@@ -138,6 +135,11 @@ def leaderboard_rows(records: Iterable[Record]) -> list[LeaderboardRow]:
                 }
                 rows.append(LeaderboardRow(repeats, len(trainings) - sum(map(len, repeats))))
     return rows
+
+
+def tests_a_fold(result: Result) -> bool:
+    """Whether its test cases are a fold of its task, and not all the cases, or all that its weights had not met."""
+    return result.declared or _tests_own_fold(result)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -177,14 +179,14 @@ def _trained_on(record: Record) -> tuple[str, ...]:
     )
 
 
-def _tests_own_fold(record: Record) -> bool:
+def _tests_own_fold(record: Result) -> bool:
     own = (record.data_digest, record.test_digest)
     return _is_old_evaluation_of_own_fold(record) or all(
         origin and (origin.data_digest, origin.test_digest) == own for origin in origins_of(record)
     )
 
 
-def _is_old_evaluation_of_own_fold(record: Record) -> bool:
+def _is_old_evaluation_of_own_fold(record: Result) -> bool:
     """It stored nothing about its run. But one of the same complete, shipped task can only have been of this fold."""
     task = record.task
     has_fixed_cases = task.phantoms or (task.edition and not task.case_ids)

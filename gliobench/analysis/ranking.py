@@ -8,7 +8,6 @@ import numpy as np
 from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL
 from gliobench.config.arrays import Array
-from gliobench.config.protocols import Protocol
 from gliobench.scoring.table import DISTANCES, metric_of
 
 
@@ -22,9 +21,9 @@ class Standing(NamedTuple):
     """The fraction of the bootstrap resamples in which it comes first. A tie is shared, so these add up to 1."""
 
 
-def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]:
+def standings(rivals: Sequence[CaseTable], metrics: Sequence[str]) -> list[Standing]:
     """`rivals` hold the same cases, in the same order."""
-    ranks = lowest_ranks(np.stack([_ranked_scores(table, protocol) for table in rivals]))
+    ranks = lowest_ranks(np.stack([_ranked_scores(table, metrics) for table in rivals]))
     by_case = ranks.sum(2)  # whole numbers, so that ties stay ties however they are summed
     scores = ranks.mean((1, 2)) / len(rivals)
     resampled = lowest_ranks(rivals[0].resampler.resampled_means(by_case.T.astype(float)).T)
@@ -38,10 +37,10 @@ def standings(rivals: Sequence[CaseTable], protocol: Protocol) -> list[Standing]
     ]
 
 
-def _ranked_scores(table: CaseTable, protocol: Protocol) -> Array:
+def _ranked_scores(table: CaseTable, metrics: Sequence[str]) -> Array:
     """The scores to rank by, with shape (cases, columns). Ratios are negated, so that lower is always better."""
     ranked = []
-    for column in by_region(table.columns, *protocol.ranked_metrics):
+    for column in by_region(table.columns, *metrics):
         values = table.columns[column] if metric_of(column) in DISTANCES else -table.columns[column]
         # A blank ranks best if both masks are empty, where Dice is 1 or is blank too, and worst if only one is.
         dice = table.columns.get(f"dice_{column.rpartition('_')[2]}", np.nan)

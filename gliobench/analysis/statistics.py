@@ -38,7 +38,7 @@ class PatientResampler:
     def intervals(self, table: Array) -> list[Interval | None]:
         """The 95 % percentile bootstrap interval of each column's mean, or None if there is only one patient."""
         defined = (means[~np.isnan(means)] for means in self.resampled_means(table).T)
-        return [_central_interval(means) if means.size and self.count > 1 else None for means in defined]
+        return [central_interval(means) if means.size and self.count > 1 else None for means in defined]
 
     def p_values(self, differences: Array) -> Array:
         """A two-sided paired permutation test of whether each column's mean difference is 0.
@@ -85,7 +85,7 @@ def _bootstrap_counts(patients: int) -> Array:
     )
 
 
-def _central_interval(values: Array) -> Interval:
+def central_interval(values: Array) -> Interval:
     """The range of the middle 95 %."""
     low, high = np.percentile(values, [100 * SIGNIFICANCE_LEVEL / 2, 100 * (1 - SIGNIFICANCE_LEVEL / 2)])
     return round(float(low), 6), round(float(high), 6)

@@ -60,6 +60,6 @@ def ranked(rows: Sequence[LeaderboardRow]) -> tuple[list[LeaderboardRow], list[S
     if not 1 < len(tables) == len(rows):
         return rows, [None] * len(rows)
     tables[0] = replace(tables[0], patient_of=joined_patients(tables[0].cases, [table.patient_of for table in tables]))
-    places = standings(tables, find_protocol(rows[0].first.protocol))
+    places = standings(tables, find_protocol(rows[0].first.protocol).ranked_metrics)
     order = sorted(range(len(rows)), key=lambda index: places[index].place)
     return [rows[index] for index in order], [places[index] for index in order]

@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from gliobench.config.schema import is_toml
+from gliobench.data.cohort import task_subfolder
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.files import PathLike
 from gliobench.reporting.entries import read_entries
@@ -69,9 +71,7 @@ def report(
 
 
 def _is_sweep(source: Path) -> bool:
-    if source.is_dir():
-        return False
-    return str(source).lower().endswith(".toml") or str(source).lower() in shipped_sweeps()
+    return not source.is_dir() and (is_toml(source) or str(source).lower() in shipped_sweeps())
 
 
 def _studies_of_sweep(file: Path, options: dict[str, Any]) -> list[Study]:
@@ -110,7 +110,4 @@ def _one_study(sources: list[Path], swept: dict[Path, list[Study]], names: Seque
 
 
 def _scans_of(study: Study, data: PathLike | None, from_sweep: bool) -> PathLike | None:
-    """For a sweep, a subfolder of `data` that is named after the task is the task's."""
-    if data and from_sweep and (own := Path(data, study.results[0].task.name)).is_dir():
-        return own
-    return data
+    return (task_subfolder(study.results[0].task, data) or data) if data and from_sweep else data

@@ -18,14 +18,14 @@ def compare(baseline: Path, /, *rivals: Path, export: options.Export = None, par
     from gliobench.reporting.text_tables import export_tables
 
     comparison = gliobench.compare(baseline, *rivals, partial=partial)
-    tables = {
-        f"{pairing.rival} minus {comparison.baseline}": differences_table(pairing) for pairing in comparison.pairings
-    }
+    tables = [
+        (f"{pairing.rival} minus {comparison.baseline}", differences_table(pairing)) for pairing in comparison.pairings
+    ]
     if export:
-        export_tables(tables, export)
-    for pairing in comparison.pairings:
-        print(f"{pairing.rival} minus {comparison.baseline}\n")
-        print_text_table(differences_table(pairing))
+        export_tables(dict(tables), export)
+    for pairing, (title, table) in zip(comparison.pairings, tables, strict=True):
+        print(f"{title}\n")
+        print_text_table(table)
         print(f"\n{pairing.verdict}\n")
     print(
         f"{counted(comparison.cases, 'case')} of {counted(comparison.patients, 'patient')}. "

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import gliobench
-from gliobench.cli.display import print_scores
+from gliobench.cli.display import print_facts, print_scores
 
 
 def import_scores(
@@ -29,6 +29,6 @@ def import_scores(
     imported = gliobench.import_scores(
         run, file, name=name, edition=edition, data=data, partial=partial, replace=replace
     )
-    print(f"Stored in    {imported.file}")
-    print(f"Leaderboard  {imported.leaderboard_page}\n")
+    print_facts({"Stored in": str(imported.file), "Leaderboard": str(imported.leaderboard_page)})
+    print()
     print_scores(imported.scores)

@@ -51,6 +51,11 @@ class Frozen(BaseModel):
         return f"Bad value {problem['input']!r} for the {what} key '{key}'. {problem['msg']}."
 
 
+def is_toml(name: object) -> bool:
+    """Whether a task, recipe or sweep is given as a file, and not by the name of a shipped one."""
+    return str(name).lower().endswith(".toml")
+
+
 def read_toml(file: Traversable) -> Table:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))

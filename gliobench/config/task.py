@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from gliobench.config.editions import EDITIONS, CaseIds, find_edition
 from gliobench.config.labels import ADULT, Anatomy, LabelScheme, find_scheme
 from gliobench.config.protocols import find_protocol
-from gliobench.config.schema import Frozen, read_toml
+from gliobench.config.schema import Frozen, is_toml, read_toml
 from gliobench.errors import choose
 
 FOLDS = 5
@@ -71,14 +71,17 @@ def shipped_tasks() -> dict[str, Task]:
     return {table["name"]: Task.parse(table, "task") for table in sorted(tables, key=lambda table: table["name"])}
 
 
+def is_shipped(stored: Task) -> bool:
+    """Whether a run stored a shipped task. What it stores lacks only the `source`."""
+    return stored.name in shipped_tasks() and shipped_tasks()[stored.name].model_dump() == stored.model_dump()
+
+
 def as_shipped(stored: Task) -> Task:
-    """The shipped task that a run stored, which lacks only its `source`. Any other task is returned as it is."""
-    shipped = shipped_tasks().get(stored.name, stored)
-    return shipped if shipped.model_dump() == stored.model_dump() else stored
+    return shipped_tasks()[stored.name] if is_shipped(stored) else stored
 
 
 def find_task(name: str | os.PathLike[str]) -> Task:
     """A shipped task, or the one in a TOML file."""
-    if str(name).lower().endswith(".toml"):
+    if is_toml(name):
         return Task.parse(read_toml(Path(name)), "task")
     return choose("task", str(name), shipped_tasks())

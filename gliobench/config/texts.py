@@ -1,4 +1,4 @@
-"""The texts inside a recipe's values, which may be nested to any depth."""
+"""The texts inside a recipe's values or a JSON document, which may be nested to any depth."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -164,6 +164,12 @@ def data_folder(given: PathLike | None) -> Path:
     return Path(given or os.environ.get("GLIOBENCH_DATA") or "data").expanduser()
 
 
+def task_subfolder(task: Task, data: PathLike | None) -> Path | None:
+    """One `--data` serves all the tasks of a sweep, where it has a subfolder named after each."""
+    folder = data_folder(data) / task.name
+    return folder if folder.is_dir() else None
+
+
 def _phantom_folder(task: Task, data: PathLike | None, cache: PathLike | None) -> Path:
     ids, scheme = phantom_ids(task.cases), task.scheme or SCHEMES["brats"]
     name = f"phantoms-v{PHANTOM_VERSION}-{len(ids)}" + ("" if scheme == SCHEMES["brats"] else f"-{scheme.name}")

@@ -14,6 +14,7 @@ Maps = Mapping[str, LabelEvidence]
 # With no BraTS names to go by, a 4 is taken as enhancing tumour, unless the shape of the maps speaks against that.
 _SCHEMES_OF_UNKNOWN_NAMES = ("brats", "brats2023", "nnunet")
 
+# A label's exposure is the share of its border that faces the background.
 # In the real reference maps of the tests, the exposure of oedema is at least 0.47, and above that of the core.
 _ENCLOSED, _EXPOSED, _MUCH_MORE_EXPOSED = 0.25, 0.5, 0.3
 _LEAST_CASES_TO_OVERRULE, _SHARE_TO_OVERRULE = 3, 0.8

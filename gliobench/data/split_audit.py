@@ -17,7 +17,7 @@ from gliobench.data.manifests import Manifest, Part, find_manifest
 from gliobench.data.patients import LISTED
 from gliobench.data.phantoms import phantom_ids
 from gliobench.data.problems import CheckResult, Problem
-from gliobench.data.split_files import Fold, read_split
+from gliobench.data.split_files import FoldCases, read_split
 from gliobench.data.splits import group_by_patient
 from gliobench.errors import InputError, abridged, counted
 from gliobench.io.files import PathLike
@@ -73,7 +73,7 @@ def audit_split(task: Task, files: Sequence[Path], data: PathLike | None) -> Spl
     return SplitAudit(sum(held_out), problems, facts, notes, leaks, [*unknown, *unstated])
 
 
-def leaks_in(fold: Fold, patients: Mapping[str, str]) -> Iterator[Leak]:
+def leaks_in(fold: FoldCases, patients: Mapping[str, str]) -> Iterator[Leak]:
     """`patients` has the patient of every case of the fold."""
     seen = defaultdict[str, dict[str, Part]](dict)
     parts: dict[Part, tuple[str, ...]] = {"train": fold.train, "val": fold.val, "test": fold.test}
@@ -102,11 +102,11 @@ def _cases_of(task: Task, data: PathLike | None) -> tuple[list[str], Manifest]:
     return labelled, Manifest()
 
 
-def _unstated_sides(fold: Fold) -> list[str]:
+def _unstated_sides(fold: FoldCases) -> list[str]:
     return [side for side, cases in {"train": fold.train, "test": fold.val + fold.test}.items() if not cases]
 
 
-def _completed(fold: Fold, own_cases: list[str], task: Task) -> Fold:
+def _completed(fold: FoldCases, own_cases: list[str], task: Task) -> FoldCases:
     """A list of one side alone leaves the other side to the rest of the task."""
     listed = {*fold.train, *fold.val, *fold.test}
     rest = tuple(case for case in own_cases if case not in listed)
@@ -115,7 +115,7 @@ def _completed(fold: Fold, own_cases: list[str], task: Task) -> Fold:
             f"Fold {fold.number} has no {sides[0]} cases, and no other case of {task.name} is known to be one. "
             "Give the other list to --split too."
         )
-    return Fold(fold.number, fold.train or rest, fold.val, fold.test if fold.val else fold.test or rest)
+    return FoldCases(fold.number, fold.train or rest, fold.val, fold.test if fold.val else fold.test or rest)
 
 
 def _identifiers(case: str, manifest: Manifest) -> list[str]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gliobench.config.texts import texts_in
 from gliobench.data.case_names import CaseNames
 from gliobench.data.manifests import PARTS, Part
 from gliobench.errors import InputError
@@ -23,7 +24,7 @@ _NEVER_HELD_OUT = -1  # as a fold's number, in MONAI and in scikit-learn
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".npy", ".npz", ".joblib")
 
 
-class Fold(NamedTuple):
+class FoldCases(NamedTuple):
     """The case IDs of each part. nnU-Net and MONAI call the held-out fold `val`, and may have no `test`."""
 
     number: int
@@ -33,7 +34,7 @@ class Fold(NamedTuple):
 
 
 class SplitFile(NamedTuple):
-    folds: list[Fold]
+    folds: list[FoldCases]
     unknown: list[str]
     """The names, as written, that stand for no known case. They are in no fold, and could be anybody's scans."""
 
@@ -67,7 +68,7 @@ def read_split(files: Path | Sequence[Path], names: CaseNames | None = None) -> 
     return SplitFile(_folds(by_case), list(unknown))
 
 
-def _folds(by_case: list[tuple[str, _Entry]]) -> list[Fold]:
+def _folds(by_case: list[tuple[str, _Entry]]) -> list[FoldCases]:
     """A fold's number may mean "has this part in that fold", as in nnU-Net, or "is held out in it", as in MONAI."""
     numbered = [(case, entry) for case, entry in by_case if entry.fold not in (None, _NEVER_HELD_OUT)]
     numbers = sorted({entry.fold for _, entry in numbered if entry.fold is not None}) or [0]
@@ -90,7 +91,7 @@ def _folds(by_case: list[tuple[str, _Entry]]) -> list[Fold]:
     def cases_of(number: int, part: Part) -> tuple[str, ...]:
         return tuple(dict.fromkeys(case for case, entry in by_case if part_in(number, entry) == part))
 
-    return [Fold(number, *(cases_of(number, part) for part in PARTS)) for number in numbers]
+    return [FoldCases(number, *(cases_of(number, part) for part in PARTS)) for number in numbers]
 
 
 def _entries_of(file: Path, names: CaseNames) -> list[_Entry]:
@@ -172,7 +173,7 @@ def _json_entries(file: Path, names: CaseNames) -> Iterator[_Entry]:
     def walk_keys(node: dict[str, object], entry: _Entry) -> Iterator[_Entry]:
         if not any(_part_called(key) or _fold_called(key) is not None or key == "folds" for key in node):
             keys = _naming([squeezed(key) for key in node])
-            if not (found := [text for index in keys for text in _texts(list(node.values())[index])]):
+            if not (found := [text for index in keys for text in texts_in(list(node.values())[index])]):
                 raise InputError(f"{file} has an entry with no 'image', 'label' or 'case', and no 'train' or 'test'.")
             yield entry._replace(names=found)
             return
@@ -183,7 +184,7 @@ def _json_entries(file: Path, names: CaseNames) -> Iterator[_Entry]:
                 yield from walk(child, entry._replace(fold=number))
             elif key == "folds" and isinstance(child, list | dict):
                 yield from walk(child, entry)
-            elif isinstance(child, list) and any(map(names.cases_in, _texts(child))):
+            elif isinstance(child, list) and any(map(names.cases_in, texts_in(child))):
                 raise InputError(f"{file} lists cases under '{key}'. Call that train, val or test, or remove it.")
 
     if file.stat().st_size > MAX_BYTES:
@@ -207,14 +208,6 @@ def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def _text_under(node: dict[str, object], title: re.Pattern[str]) -> str:
     values = (value for key, value in node.items() if title.fullmatch(squeezed(key)))
     return next((str(value) for value in values if isinstance(value, str | int | float)), "")
-
-
-def _texts(node: object) -> Iterator[str]:
-    if isinstance(node, list | dict):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _texts(child)
-    elif isinstance(node, str):
-        yield node
 
 
 def _naming(titles: list[str]) -> list[int]:

@@ -22,8 +22,8 @@ class Split(NamedTuple):
         return [case for case, case_part in self.parts.items() if case_part == part]
 
 
-def group_by_patient(marks: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """Each case's patient, given the identifiers (`marks`) of each case.
+def group_by_patient(identifiers: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Each case's patient, given the identifiers of each case.
 
     Cases that share an identifier, directly or through other cases, are one patient. That patient is named after
     whichever of their first identifiers sorts first.
@@ -35,13 +35,13 @@ def group_by_patient(marks: Mapping[str, Sequence[str]]) -> dict[str, str]:
             patient = merged_into[patient]
         return patient
 
-    patient_with_mark: dict[str, str] = {}
-    for case_marks in marks.values():
-        for mark in case_marks:
-            first, second = sorted((root(case_marks[0]), root(patient_with_mark.setdefault(mark, case_marks[0]))))
+    patient_with: dict[str, str] = {}
+    for own in identifiers.values():
+        for identifier in own:
+            first, second = sorted((root(own[0]), root(patient_with.setdefault(identifier, own[0]))))
             if first != second:
                 merged_into[second] = first
-    return {case: root(case_marks[0]) for case, case_marks in marks.items()}
+    return {case: root(own[0]) for case, own in identifiers.items()}
 
 
 def leaks(patients: Mapping[str, str], manifest: Manifest) -> list[Problem]:

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from gliobench.config.recipe import Extensible, Recipe
-from gliobench.config.schema import Table, flatten, nest, read_toml
+from gliobench.config.schema import Table, flatten, is_toml, nest, read_toml
+from gliobench.config.texts import texts_in
 from gliobench.errors import InputError, choose
 from gliobench.io.files import PathLike
 from gliobench.models.code_identity import current_digest
 from gliobench.models.factories import ROLES, Factory
+from gliobench.models.source import is_installed
 
 SHARED_RECIPES = ("common", "nnunet", "quick", "toy")
 ENTRY_POINTS = "gliobench.models"
@@ -78,7 +80,7 @@ class Model:
                 f"{ignored[0]} would have no effect, since {recipe.optimizer.factory} makes the optimiser.\n"
                 "Give that function an argument for it, and set optimizer.options.<name>."
             )
-        return Method(self, recipe, name, version, changes, unchanged)
+        return Method(self, recipe, name, version, changes)
 
     def _resolved(self, table: Table) -> Recipe:
         recipe = Recipe.parse(table, "recipe")
@@ -98,16 +100,16 @@ def shared_recipe(source: PathLike | None, settings: Mapping[str, Any] | None, d
 
 
 def _recipe_tables(own: Mapping[str, Table]) -> dict[str, Table]:
-    shared = {name: _shipped_table(name) for name in SHARED_RECIPES}
+    shared = {name: shipped_table(name) for name in SHARED_RECIPES}
     names = sorted({*own, *shared}, key=lambda name: (name != "paper", name))
-    return {name: _overlay(_overlay(_shipped_table("base"), shared.get(name, {})), own.get(name, {})) for name in names}
+    return {name: _overlay(_overlay(shipped_table("base"), shared.get(name, {})), own.get(name, {})) for name in names}
 
 
 def _read_source(source: PathLike | None, default: str) -> tuple[str, Table]:
     """The name of the shipped recipe that `source` is or is based on, and what its file changes."""
     name = str(source or "")
     from_file: Table = {}
-    if name.lower().endswith(".toml"):
+    if is_toml(name):
         from_file = read_toml(Path(name))
         name = str(from_file.pop("base", ""))
     return (name or default).lower(), from_file
@@ -135,7 +137,6 @@ class Method:
     recipe_version: int
     recipe_changes: Table
     """The dotted keys in which `recipe` differs from the shipped one."""
-    shipped_recipe: Recipe
 
 
 def differences(before: Recipe, after: Recipe) -> Table:
@@ -144,7 +145,7 @@ def differences(before: Recipe, after: Recipe) -> Table:
 
 
 @cache
-def _shipped_table(name: str) -> Table:
+def shipped_table(name: str) -> Table:
     return read_toml(files("gliobench.config.recipes") / f"{name}.toml")
 
 
@@ -237,18 +238,12 @@ def stored_model(name: str, options: Mapping[str, Any]) -> Model:
     model = _named_model(name)
     if ":" not in model.name:
         return _with_digest(model)
-    is_installed = {"site-packages", "dist-packages"} & set(model.factory.file.parts)
     is_standard = model.factory.module.partition(".")[0] in sys.stdlib_module_names
-    if is_standard or (is_installed and not _only_words(options)):
+    # A single word cannot be a path, a URL or a command line.
+    has_only_words = all(re.fullmatch(r"[\w-]*", text) for text in texts_in(options))
+    if (is_installed(model.factory.file) and not has_only_words) or is_standard:
         raise InputError(
             f"This run asks to call {name} with {dict(options)}, which may do more than build a network.\n"
             "If you trust it, give its model.safetensors in place of the run, with --model and --set."
         )
     return _with_digest(model)
-
-
-def _only_words(value: object) -> bool:
-    """Whether every string in `value` is a single word, and so cannot be a path, URL or command line."""
-    if isinstance(value, Mapping | list):
-        return all(map(_only_words, value.values() if isinstance(value, Mapping) else value))
-    return not isinstance(value, str) or re.fullmatch(r"[\w-]*", value) is not None

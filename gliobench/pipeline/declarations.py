@@ -1,4 +1,4 @@
-"""Holding `--fold`, which declares what a system from elsewhere trained on, to the split file that it left."""
+"""`--fold` declares what a system from elsewhere trained on. This checks that against the system's own split file."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from pathlib import Path
 from gliobench.config.official_cases import patient_of
 from gliobench.data.case_names import CaseNames
 from gliobench.data.cohort import Cohort
-from gliobench.data.split_files import Fold, read_split
+from gliobench.data.split_files import FoldCases, read_split
 from gliobench.data.splits import Split, group_by_patient
 from gliobench.errors import InputError, abridged, counted
 from gliobench.results.folder import RunFolder
@@ -56,7 +56,7 @@ def check_declaration(source: Path, cohort: Cohort, split: Split) -> bool:
     return is_confirmed
 
 
-def _met(fold: Fold, tested: list[str], cohort: Cohort) -> list[str]:
+def _met(fold: FoldCases, tested: list[str], cohort: Cohort) -> list[str]:
     """Without a test part, `val` is what the system held out."""
     seen = [*fold.train, *(fold.val if fold.test else ())]
     patients = group_by_patient({case: [patient_of(case)] for case in seen} | cohort.patient_identifiers)

@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES, SCHEMES, LabelScheme, find_scheme
 from gliobench.config.recipe import AFTER_TRAINING, Recipe
 from gliobench.config.schema import flatten, nest
 from gliobench.data.cache import CachedCase
 from gliobench.data.cohort_checks import skull_problems
 from gliobench.data.problems import refuse_cases
+from gliobench.data.resampling import to_own_grid
 from gliobench.errors import InputError
-from gliobench.inference.segmenter import Predictor
+from gliobench.inference.segmenter import Predictor, segment
 from gliobench.io.files import PathLike, digest, file_digest
 from gliobench.models.building import build, check_contract
 from gliobench.models.packaged import PackagedCode, PackagedFactory
@@ -134,6 +137,10 @@ class Ensemble:
                 self._resident[index] = predictor
             yield predictor
 
+    def label_map(self, case: CachedCase, scheme: LabelScheme) -> Array:
+        """The voxels that a prediction's file would hold."""
+        return np.asarray(np.array(scheme.values, np.uint8)[to_own_grid(segment(self, case), case.summary.geometry)])
+
     def check_skulls(self, cases: Sequence[CachedCase]) -> None:
         """A network that never saw a skull takes much of one for tumour. So may weights from elsewhere."""
         if any(member.result is None or member.result.task.skull_stripped for member in self.members):
@@ -180,9 +187,7 @@ def _from_folder(path: Path, settings: Mapping[str, Any]) -> list[Member]:
 
 def _from_run(path: Path) -> Member:
     folder = RunFolder(path)
-    result = folder.result()
-    if result.evaluates:
-        raise InputError(f"{path} is an evaluation, and holds no weights. Give the run that it was made from.")
+    result = folder.training_result()
     if not folder.weights.exists() or file_digest(folder.weights) != result.weights_digest:
         raise InputError(f"{folder.weights} is not the file that this run wrote. Restore it, or train again.")
     model = stored_model(result.model, result.recipe.model)
@@ -215,7 +220,7 @@ def _from_package(folder: PackageFolder) -> list[Member]:
 def _trained(model: Model, weights: Path, result: Result, seen: list[SeenCase] | None = None) -> Member:
     # It is the trained network that is evaluated, so a harmless edit to the code makes no new evaluation.
     recipe, model = result.recipe, replace(model, source_digest=result.model_digest)
-    method = Method(model, recipe, result.recipe_name, result.recipe_version, result.recipe_changes, recipe)
+    method = Method(model, recipe, result.recipe_name, result.recipe_version, result.recipe_changes)
     return Member(method, weights, result.weights_digest, find_scheme(result.labels), result, seen)
 
 

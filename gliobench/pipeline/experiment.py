@@ -18,7 +18,7 @@ from gliobench.io.files import PathLike, file_digest
 from gliobench.models import pretrained
 from gliobench.models.building import build, check_contract, on_meta_device
 from gliobench.models.registry import MODELS, Method, find_model
-from gliobench.pipeline.starting_weights import has_batch_norm, loads_weights
+from gliobench.pipeline.starting_weights import loads_weights
 from gliobench.results.record import checked_name
 from gliobench.runtime.process_state import seed_torch
 from gliobench.training.trial import try_extensions
@@ -93,9 +93,10 @@ class Experiment:
 
     @cached_property
     def has_batch_norm(self) -> bool:
-        return on_meta_device(
-            self.method.model, self.method.recipe, self.anatomy, lambda network, _: has_batch_norm(network)
-        )
+        def search(network: nn.Module, _: torch.device) -> bool:
+            return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules())
+
+        return on_meta_device(self.method.model, self.method.recipe, self.anatomy, search)
 
     def _untrained(self, recipe: Recipe | None = None) -> nn.Module:
         seed_torch(self.seed, torch.device("cpu"))

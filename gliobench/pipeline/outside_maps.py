@@ -1,4 +1,4 @@
-"""Another system's label maps: found, held to the test cases, and rewritten in the task's labels."""
+"""Another system's label maps: found, checked against the test cases, and rewritten in the task's labels."""
 
 import hashlib
 import logging

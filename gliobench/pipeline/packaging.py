@@ -136,7 +136,7 @@ def _check_self_contained(folder: PackageFolder, roots: list[Path]) -> None:
 
 
 def try_package(package: str) -> None:
-    """Loading a network holds it to its probe."""
+    """Loading is the whole trial, since it compares each network's output on a fixed input with the stored one."""
     try:
         Ensemble(package, CPU)
     except Exception as error:

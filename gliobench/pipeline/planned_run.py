@@ -112,8 +112,10 @@ def plan_evaluation_run(
     plan = plan_evaluation(
         ensemble, task, cohort, split, name=name, tuned_on_val=tuned_on_val, declared=fold is not None
     )
-    known_by = stored_digest(ensemble.members[0].method.model, [plan], lambda old: _run_folder(old, options.out, False))
-    plan = plan.replace(model_digest=known_by)
+    model_digest = stored_digest(
+        ensemble.members[0].method.model, [plan], lambda old: _run_folder(old, options.out, False)
+    )
+    plan = plan.replace(model_digest=model_digest)
     return _placed(plan, cohort, split, _run_folder(plan, options.out, among_folds=False))
 
 

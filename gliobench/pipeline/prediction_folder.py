@@ -17,7 +17,7 @@ from gliobench.data.file_names import PROBABILITIES
 from gliobench.data.label_maps import encode_label_map, signature_of
 from gliobench.data.resampling import to_own_grid
 from gliobench.errors import InputError, bulleted
-from gliobench.inference.segmenter import Prediction, segment
+from gliobench.inference.segmenter import Prediction
 from gliobench.io.files import ABANDONED_SECONDS, file_digest, remove_abandoned_files, write_atomically
 from gliobench.io.nifti import encode_volume, read_volume
 from gliobench.pipeline.ensemble import Ensemble
@@ -68,9 +68,9 @@ class PredictionFolder:
         """A map from before headers held a checksum is known to be untouched only if it is predicted again."""
         problems = []
         for cached in cases:
-            path, geometry = self.map_of(cached.case.id), cached.summary.geometry
+            path = self.map_of(cached.case.id)
             if path.exists() and (signature := signature_of(old := read_volume(path))) and signature.is_intact is None:
-                again = np.array(signature.scheme.values, np.uint8)[to_own_grid(segment(ensemble, cached), geometry)]
+                again = ensemble.label_map(cached, signature.scheme)
                 if not np.array_equal(old.voxels, again):
                     problems.append(f"{path} differs from this prediction, and may have been corrected by hand.")
         _refuse(problems)

@@ -36,7 +36,7 @@ def has_saved_training(folder: RunFolder) -> bool:
 
 
 def is_false_start(folder: RunFolder, requested: Plan, stored: Plan) -> bool:
-    """Whether `stored` is an attempt to train `requested` that saved nothing, so that its choices bind nobody."""
+    """Whether `stored` is an attempt to train `requested` that saved nothing, and so can be replaced."""
     trains = not (stored.evaluates or stored.from_maps)
     is_same = stored.identity(resolved=False) == requested.identity(resolved=False)
     return trains and is_same and not has_saved_training(folder)

@@ -24,10 +24,6 @@ def loads_weights(build: Callable[[], nn.Module]) -> bool:
     )
 
 
-def has_batch_norm(network: nn.Module) -> bool:
-    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules())
-
-
 def _kernels(network: nn.Module) -> dict[str, torch.Tensor]:
     return {
         name: values.flatten()[:_SAMPLED_VALUES].clone()

@@ -1,4 +1,4 @@
-"""Holding a stored run to the code that made it."""
+"""Checking that a stored run was made by today's code of its model."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -28,9 +28,9 @@ def stored_digest(model: Model, plans: Iterable[Plan], folder_of: Callable[[Plan
     """
     if model.source_digest is None:
         return None
-    of_bytes = file_digest(model.factory.file)
-    stored = (folder_of(plan.replace(model_digest=of_bytes)).stored_plan() for plan in plans)
-    return of_bytes if any(plan and plan.model_digest == of_bytes for plan in stored) else model.source_digest
+    old_digest = file_digest(model.factory.file)
+    stored = (folder_of(plan.replace(model_digest=old_digest)).stored_plan() for plan in plans)
+    return old_digest if any(plan and plan.model_digest == old_digest for plan in stored) else model.source_digest
 
 
 def as_stored(
@@ -38,15 +38,15 @@ def as_stored(
 ) -> Experiment:
     """`experiment`, with its model's `stored_digest`."""
     method, plans = experiment.method, (plan_training(experiment, cohort, split) for split in splits)
-    known_by = stored_digest(method.model, plans, folder_of)
-    if known_by == method.model.source_digest:
+    digest = stored_digest(method.model, plans, folder_of)
+    if digest == method.model.source_digest:
         return experiment
-    return replace(experiment, method=replace(method, model=replace(method.model, source_digest=known_by)))
+    return replace(experiment, method=replace(method, model=replace(method.model, source_digest=digest)))
 
 
 @distributed.rank_zero_only
 def check_finished(folder: RunFolder, plan: Plan, experiment: Experiment, device: torch.device) -> None:
-    """A finished run answers the command only if today's code computes the same from its weights."""
+    """Refuse to reuse a finished run if today's code computes something else from its weights."""
     if not (has_finished(folder, plan) and folder.weights.exists()):  # weights may be removed to save space
         return
     result = folder.result()

@@ -56,15 +56,13 @@ def tune_run(run: Run, options: RunOptions) -> TunedRun:
 
 
 def _val_cases(run: Run) -> list[str]:
-    if run.result.evaluates:
-        raise InputError(f"{run.folder} is an evaluation, and holds no weights. Give the run that it was made from.")
-    cases = [case for case, membership in RunFolder(run.folder).memberships().items() if membership.part == "val"]
-    if not cases:
+    folder = RunFolder(run.folder)
+    if not folder.training_result().cases.val:
         raise InputError(
             f"{run.folder} has no val part, and the test part never chooses a setting.\n"
             "Train with --set train.val_share=0.1, which holds a tenth of the training patients out."
         )
-    return cases
+    return [case for case, membership in folder.memberships().items() if membership.part == "val"]
 
 
 def _check_out(out: Path, run: Run) -> None:

@@ -12,9 +12,7 @@ import torch
 from gliobench.config.labels import find_scheme
 from gliobench.config.schema import flatten
 from gliobench.data.cohort import Cohort, inspect_cohort
-from gliobench.data.resampling import to_own_grid
 from gliobench.errors import InputError, abridged, counted
-from gliobench.inference.segmenter import segment
 from gliobench.io.files import PathLike, digest, file_digest
 from gliobench.io.nifti import read_volume
 from gliobench.pipeline.ensemble import Ensemble
@@ -174,11 +172,10 @@ class _Verifier:
         current = describe_environment(hardware.describe()), hardware.precision
         recorded = self.result.environment, self.result.recipe.train.precision
         is_exact = ensemble.device.type == "cpu" and current == recorded
-        values = np.array(find_scheme(self.result.labels).values, np.uint8)
+        scheme = find_scheme(self.result.labels)
         problems, changed = [], 0
         for case, path in track(paths.items(), "Predicting", len(paths)):
-            stored, prepared = read_volume(path).voxels, cohort.cases[case]
-            again = values[to_own_grid(segment(ensemble, prepared), prepared.summary.geometry)]
+            stored, again = read_volume(path).voxels, ensemble.label_map(cohort.cases[case], scheme)
             differing = int(np.count_nonzero(again != stored)) if again.shape == stored.shape else again.size
             changed += differing
             if differing > (

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from gliobench.config.recipe import AFTER_TRAINING
 from gliobench.config.schema import Table, flatten, setting_text
-from gliobench.config.task import shipped_tasks
+from gliobench.config.task import is_shipped
 from gliobench.models.registry import MODELS
 from gliobench.results.record import Plan
 from gliobench.results.redaction import without_paths
 
 
 def command(plan: Plan, all_folds: bool = False) -> str:
-    plan, shipped = without_paths(plan), shipped_tasks().get(plan.task.name)
-    task = plan.task.name if shipped and shipped.model_dump() == plan.task.model_dump() else f"{plan.task.name}.toml"
+    plan = without_paths(plan)
+    task = plan.task.name if is_shipped(plan.task) else f"{plan.task.name}.toml"
     if plan.tuned_on_val and len(plan.evaluates) == 1 and not (plan.provenance and plan.provenance.changed_by_hand):
         return "gliobench tune RUN"
     fold = ["--fold", "all" if all_folds else str(plan.fold)]

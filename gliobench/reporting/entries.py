@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gliobench.analysis.cases import CaseTable, mean_of_defined
+from gliobench.analysis.cases import CaseTable
 from gliobench.analysis.sources import Source, read_sources
 from gliobench.config.schema import setting_text
 from gliobench.io.files import PathLike
+from gliobench.reporting.phrases import listed
 from gliobench.results.record import Record, Result
 from gliobench.results.redaction import without_paths
 from gliobench.results.run import Run
@@ -72,10 +73,9 @@ def entry_over_seeds(name: str, runs: Sequence[Run]) -> Entry:
     pooled = [Run.pooling(folds[0].folder, folds) for folds in by_seed.values()]
     first = max(pooled, key=lambda run: len(run.scores.cases))
     repeats = [run for run in pooled if run.scores.cases.keys() == first.scores.cases.keys()]
-    tables = [CaseTable.of(run.scores.cases, first.patients) for run in repeats]
-    columns = {column: mean_of_defined([table.columns[column] for table in tables]) for column in tables[0].columns}
+    table = CaseTable.averaging([run.scores.cases for run in repeats], first.patients)
     truth = tuple(fold.result.test_digest for fold in first.runs)
-    source = Source(name, replace(tables[0], columns=columns), first.scores.protocol, truth)
+    source = Source(name, table, first.scores.protocol, truth)
     return Entry(name, source, tuple(fold.result for run in repeats for fold in run.runs), first)
 
 
@@ -109,8 +109,3 @@ def _traits(entry: Entry) -> list[str]:
         return []
     changes = (setting_text(*change) for change in first.recipe_changes.items())
     return [first.recipe_name, *changes, f"seed {listed([str(seed) for seed in entry.seeds])}"]
-
-
-def listed(words: Sequence[str]) -> str:
-    """As in a sentence: "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

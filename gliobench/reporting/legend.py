@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gliobench.config.labels import regions_in
 from gliobench.config.protocols import LesionWise, OneToOne, Protocol, find_protocol
+from gliobench.reporting.phrases import listed
 from gliobench.results.record import Record
 from gliobench.scoring.table import METRIC_TITLES, region_key
 
@@ -49,10 +50,10 @@ def legend(records: Sequence[Record]) -> str:
 
 
 def _explained(protocol: Protocol) -> str:
-    *others, last = (METRIC_TITLES[metric] for metric in protocol.ranked_metrics)
+    ranked_by = listed([METRIC_TITLES[metric] for metric in protocol.ranked_metrics])
     unit = "millimetres" if protocol.uses_spacing else "voxels"
     sentences = [
-        f"Protocol {protocol.name} ranks by {', '.join(others)}{' and ' if others else ''}{last}.",
+        f"Protocol {protocol.name} ranks by {ranked_by}.",
         f"Dice is the overlap, from 0 to 1. HD95 is a distance between surfaces, in {unit}: lower is better.",
     ]
     if protocol.penalty is None:

@@ -11,8 +11,9 @@ from gliobench.analysis.comparison import Difference
 from gliobench.analysis.statistics import SIGNIFICANCE_LEVEL
 from gliobench.config.labels import regions_in
 from gliobench.errors import counted
-from gliobench.reporting.entries import Entry, listed
+from gliobench.reporting.entries import Entry
 from gliobench.reporting.latex import fitted, latex_prose, latex_text
+from gliobench.reporting.phrases import listed
 from gliobench.reporting.study import Study
 from gliobench.reporting.text_tables import BLANK, Bold, TextTable, markdown_text
 from gliobench.scoring.table import DISTANCES, column_title, metric_of, region_key
@@ -94,7 +95,7 @@ class MainTable:
                 f"{MARK} differs from {comparison.baseline} at p of {SIGNIFICANCE_LEVEL} or less (two-sided paired "
                 f"permutation test over patients, with Holm's correction for {counted(comparison.tests, 'test')})",
             ]
-            if study.tables[0].resampler.smallest_p_value * comparison.tests > SIGNIFICANCE_LEVEL:
+            if not comparison.has_enough_patients:
                 sentences.append("There are too few patients for any difference to reach that level")
         if any(entry.macs for entry in study.entries):
             sentences.append("MACs are for one 4x128x128x128 input")

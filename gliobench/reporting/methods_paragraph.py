@@ -10,8 +10,9 @@ from gliobench.config.labels import MODALITIES
 from gliobench.config.recipe import Recipe
 from gliobench.config.schema import setting_text
 from gliobench.errors import counted
-from gliobench.reporting.entries import Entry, listed
+from gliobench.reporting.entries import Entry
 from gliobench.reporting.latex import latex_prose
+from gliobench.reporting.phrases import listed
 from gliobench.reporting.references import Reference, cited_for, reference
 from gliobench.reporting.rules import rules
 from gliobench.reporting.study import Study

@@ -8,9 +8,9 @@ from gliobench.analysis.statistics import BOOTSTRAP_RESAMPLES
 from gliobench.config.labels import regions_in
 from gliobench.reporting import plots
 from gliobench.reporting.cost_figure import CostPoint, dice_against_cost
-from gliobench.reporting.entries import listed
 from gliobench.reporting.figures import Chart
 from gliobench.reporting.overlays import TISSUE_COLOUR_NAMES
+from gliobench.reporting.phrases import listed
 from gliobench.reporting.slices import Example
 from gliobench.reporting.study import Study
 from gliobench.scoring.table import DISTANCES, HEADLINE_METRICS, MEAN_DICE, METRIC_TITLES

@@ -13,11 +13,11 @@ from gliobench.io.files import PathLike, write_atomically
 from gliobench.reporting import paper_figures, run_details
 from gliobench.reporting.breakdowns import scores_table
 from gliobench.reporting.differences import differences_table
-from gliobench.reporting.entries import listed
 from gliobench.reporting.latex import fitted, latex_prose
 from gliobench.reporting.main_table import MainTable
 from gliobench.reporting.methods_paragraph import MethodsParagraph
 from gliobench.reporting.paper_figures import PaperFigure
+from gliobench.reporting.phrases import listed
 from gliobench.reporting.rules import rules
 from gliobench.reporting.slices import examples
 from gliobench.reporting.study import Study

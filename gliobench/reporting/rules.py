@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gliobench.config.protocols import LesionRule, LesionWise, OneToOne, Protocol
-from gliobench.reporting.entries import listed
+from gliobench.reporting.phrases import listed
 
 
 def rules(protocol: Protocol, metrics: Collection[str]) -> list[str]:

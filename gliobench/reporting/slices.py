@@ -1,4 +1,4 @@
-"""The cases and slices that a report shows, chosen by a rule that no single method can sway."""
+"""The cases and slices that a report shows, chosen by the mean over all methods, so as to favour none."""
 
 import logging
 from collections.abc import Collection

@@ -8,11 +8,14 @@ from typing import Self
 from gliobench.analysis.cases import CaseTable, by_region
 from gliobench.analysis.comparable import check_scored_alike
 from gliobench.analysis.comparison import Comparison, compare_tables, on_shared_cases
+from gliobench.analysis.pooling import tests_a_fold
 from gliobench.analysis.ranking import Standing, standings
 from gliobench.config.labels import regions_in
-from gliobench.config.protocols import Protocol, default_protocol, find_protocol
+from gliobench.config.protocols import Protocol, find_protocol
 from gliobench.errors import InputError, counted
-from gliobench.reporting.entries import Entry, listed, told_apart
+from gliobench.reporting.entries import Entry, told_apart
+from gliobench.reporting.phrases import listed
+from gliobench.results.divisions import lowest
 from gliobench.results.record import Result
 from gliobench.scoring.table import HEADLINE_METRICS, METRIC_TITLES, metric_title
 
@@ -78,14 +81,14 @@ class Study:
 
     @cached_property
     def standings(self) -> list[Standing]:
-        return standings(self.tables, replace(default_protocol([]), ranked_metrics=tuple(self.metrics)))
+        return standings(self.tables, self.metrics)
 
     @property
     def caveats(self) -> list[str]:
         names: dict[str, list[str]] = {}
         for entry in self.entries:
-            if entry.results and entry.results[0].verdict.caveats:
-                names.setdefault(entry.results[0].status, []).append(entry.name)
+            if entry.results and (verdict := lowest(result.verdict for result in entry.results)).caveats:
+                names.setdefault(verdict.status, []).append(entry.name)
         return [
             f"{'These scores' if named == self.names else f'The scores of {listed(named)}'} are {status}."
             for status, named in names.items()
@@ -97,9 +100,9 @@ class Study:
         table = self.tables[0]
         text = f"{counted(len(table.cases), 'case')} of {counted(table.resampler.count, 'patient')}"
         if self.results:
-            folds = [str(fold) for fold in sorted({result.fold for result in self.results})]
-            tasks = listed(list(dict.fromkeys(result.task.name for result in self.results)))
-            text += f" from the task {tasks} ({'fold' if len(folds) == 1 else 'folds'} {listed(folds)})"
+            text += f" from the task {listed(list(dict.fromkeys(result.task.name for result in self.results)))}"
+        if folds := [str(fold) for fold in sorted({result.fold for result in self.results if tests_a_fold(result)})]:
+            text += f" ({'fold' if len(folds) == 1 else 'folds'} {listed(folds)})"
         if any(len(entry.source.table.cases) > len(table.cases) for entry in self.entries):
             text += ", which are those that every method has scores for"
         return text

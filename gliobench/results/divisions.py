@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from gliobench.config.recipe import AFTER_TRAINING, HARDWARE_KEYS
 from gliobench.config.schema import Table, flatten
+from gliobench.config.texts import texts_in
 from gliobench.errors import abridged
 from gliobench.results.provenance import Origin, Provenance
 from gliobench.results.shipped_recipes import departures, recipe_owner, shipped_recipe
@@ -102,9 +103,7 @@ def _weights_reasons(plan: "Plan", facts: Provenance) -> list[str]:
 
 
 def _names_weights(value: object) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_names_weights, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and value.lower().endswith(_WEIGHTS_ENDINGS)
+    return any(text.lower().endswith(_WEIGHTS_ENDINGS) for text in texts_in(value))
 
 
 def _evaluation_reasons(plan: "Plan", facts: Provenance) -> tuple[list[str], list[str]]:

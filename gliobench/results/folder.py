@@ -60,6 +60,12 @@ class RunFolder:
             raise InputError(f"{self.path} is a package, and holds no scores. `gliobench evaluate` makes some.")
         raise InputError(f"{self.path} is not a run folder: it has no result.json. Runs are under ./runs.")
 
+    def training_result(self) -> Result:
+        """The result, for work that needs the run's own weights."""
+        if (result := self.result()).evaluates:
+            raise InputError(f"{self.path} is an evaluation, and holds no weights. Give the run that it was made from.")
+        return result
+
     def scores(self) -> Scores:
         result = self.result()
         penalised = {column: score.penalised for column, score in result.scores.items() if score.penalised}

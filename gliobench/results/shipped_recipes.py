@@ -1,11 +1,10 @@
 """The shipped recipe that a stored run claims to follow, and where the run's resolved recipe departs from it."""
 
 from functools import cache
-from importlib.resources import files
 
 from gliobench.config.recipe import Recipe
-from gliobench.config.schema import Table, flatten, nest, read_toml
-from gliobench.models.registry import MODELS, SHARED_RECIPES
+from gliobench.config.schema import Table, flatten, nest
+from gliobench.models.registry import MODELS, SHARED_RECIPES, differences, shipped_table
 
 
 def recipe_owner(model: str, name: str) -> str:
@@ -17,13 +16,13 @@ def recipe_owner(model: str, name: str) -> str:
 def shipped_recipe(owner: str, name: str, version: int) -> Recipe | None:
     """None if gliobench has never shipped such a recipe."""
     if not owner:
-        table = flatten(_table("base")) | flatten(_table(name))
+        table = flatten(shipped_table("base")) | flatten(shipped_table(name))
     elif owner in MODELS and name in (tables := MODELS[owner].recipe_tables()):
         table = flatten(tables[name])
     else:
         return None
     if table.pop("version") != version:
-        if (earlier := _table("history").get(str(version))) is None:
+        if (earlier := shipped_table("history").get(str(version))) is None:
             return None
         table |= flatten(earlier.get("base", {})) | flatten(earlier.get(name, {}))
     return Recipe.parse(nest(table), "recipe")
@@ -31,9 +30,4 @@ def shipped_recipe(owner: str, name: str, version: int) -> Recipe | None:
 
 def departures(recipe: Recipe, shipped: Recipe) -> Table:
     """By dotted key, outside `model`."""
-    ours, theirs = (flatten(side.model_dump(mode="json", exclude={"model"})) for side in (recipe, shipped))
-    return {key: value for key, value in ours.items() if value not in (theirs.get(key), None)}
-
-
-def _table(name: str) -> Table:
-    return read_toml(files("gliobench.config.recipes") / f"{name}.toml")
+    return {key: value for key, value in differences(shipped, recipe).items() if not key.startswith("model.")}

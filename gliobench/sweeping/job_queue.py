@@ -8,7 +8,7 @@ import torch
 
 from gliobench.config.recipe import AFTER_TRAINING
 from gliobench.config.schema import Table, setting_text
-from gliobench.data.cohort import Cohort, data_folder, load_cohort
+from gliobench.data.cohort import Cohort, load_cohort, task_subfolder
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike, digest
 from gliobench.models.registry import differences
@@ -106,10 +106,10 @@ class JobQueue:
     def _cohort(self, name: str, experiment: Experiment) -> Cohort:
         """Check and cache the data once, here, so that jobs do not race to do it and bad data fails before queueing."""
         if name not in self._cohorts:
-            task, task_folder = experiment.task, data_folder(self.data) / experiment.task.name
+            task = experiment.task
+            data = None if task.phantoms else task_subfolder(task, self.data) or self.data
             try:
-                data = task_folder if task_folder.is_dir() else self.data
-                self._cohorts[name] = load_cohort(task, None if task.phantoms else data, self.cache, None, self.partial)
+                self._cohorts[name] = load_cohort(task, data, self.cache, None, self.partial)
             except InputError as error:
                 self._cohorts[name] = error
         if isinstance(cohort := self._cohorts[name], InputError):

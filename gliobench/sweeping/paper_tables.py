@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gliobench.io.files import write_atomically
-from gliobench.reporting.entries import listed
 from gliobench.reporting.latex import fitted, latex_prose
 from gliobench.reporting.main_table import MainTable
+from gliobench.reporting.phrases import listed
 from gliobench.reporting.text_tables import TextTable, export_suffix, export_tables, markdown_text
 from gliobench.sweeping.summary import SweepTable
 

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from gliobench.config.schema import Frozen, Table, flatten, read_toml
+from gliobench.config.schema import Frozen, Table, flatten, is_toml, read_toml
 from gliobench.errors import InputError, choose
 from gliobench.io.files import PathLike
 
@@ -87,5 +87,4 @@ def find_specs(name: PathLike, overrides: Table) -> list[SweepSpec]:
 
 
 def _read_sweep(name: PathLike) -> Table:
-    is_file = str(name).lower().endswith(".toml")
-    return read_toml(Path(name)) if is_file else choose("sweep", str(name), shipped_sweeps())
+    return read_toml(Path(name)) if is_toml(name) else choose("sweep", str(name), shipped_sweeps())

@@ -8,8 +8,8 @@ import torch
 
 from gliobench.config.recipe import AFTER_TRAINING
 from gliobench.config.schema import Table, setting_text
-from gliobench.config.task import Task, as_shipped, find_task, shipped_tasks
-from gliobench.data.cohort import data_folder
+from gliobench.config.task import Task, find_task, is_shipped
+from gliobench.data.cohort import data_folder, task_subfolder
 from gliobench.errors import InputError
 from gliobench.io.files import PathLike, digest
 from gliobench.models.registry import differences
@@ -25,7 +25,7 @@ def queue_evaluations(queue: JobQueue, spec: SweepSpec, path: PathLike, tasks: S
     """Evaluate each fold of the run at `path` with each of the sweep's options, on its own task or on `tasks`."""
     run = Run.read(path)
     own_task = run.result.task
-    if not tasks and as_shipped(own_task) not in shipped_tasks().values():
+    if not tasks and not is_shipped(own_task):
         raise InputError(f"{run.folder} is of the task {own_task.name}, which is your own. Give its file with --task.")
     keys = [*spec.set, *(key for table in spec.options for key in table)]
     if retraining := [key for key in keys if not key.startswith(AFTER_TRAINING)]:
@@ -60,7 +60,4 @@ def _queue_evaluation(queue: JobQueue, run: Run, task_name: str, settings: Table
 
 
 def _data_for(task: Task, given: PathLike | None) -> Path | None:
-    folder = data_folder(given).absolute()
-    if task.phantoms:
-        return None
-    return folder / task.name if (folder / task.name).is_dir() else folder
+    return None if task.phantoms else (task_subfolder(task, given) or data_folder(given)).absolute()

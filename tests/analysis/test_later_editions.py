@@ -67,13 +67,13 @@ def test_each_protocol_ranks_by_its_own_metrics(protocol, winner):
     metrics = ["dice", "hd95", "nsd05", "lesion_dice", "lesion_hd95", "lesion_nsd05", "lesion_nsd1"]
     gains = [{"hd95": -0.1}, {"lesion_dice": 0.1}, {"lesion_nsd05": 0.1, "lesion_nsd1": 0.1}, {"nsd05": 0.1}]
     rivals = [CaseTable.of({"a": {f"{metric}_ed": 0.5 + gain.get(metric, 0) for metric in metrics}}) for gain in gains]
-    places = [standing.place for standing in standings(rivals, PROTOCOLS[protocol])]
+    places = [standing.place for standing in standings(rivals, PROTOCOLS[protocol].ranked_metrics)]
     assert [index for index, place in enumerate(places) if place == 1] == [winner]
 
 
 def test_rightly_predicting_no_cyst_ranks_above_predicting_one():
     rivals = [CaseTable.of({"a": {"dice_cc": score, "nsd05_cc": score}}) for score in (0.0, None, None)]
-    assert [standing.place for standing in standings(rivals, PROTOCOLS["brats2026-peds"])] == [3, 1, 1]
+    assert [standing.place for standing in standings(rivals, PROTOCOLS["brats2026-peds"].ranked_metrics)] == [3, 1, 1]
 
 
 def sources(*protocols, recorded):

@@ -83,7 +83,7 @@ def test_the_brats_rank_by_hand():
     # Case 1 ranks them 1, 2, 3 by Dice and 3, 1, 1 by HD95. Case 2 ranks them 1, 1, 3 and 2, 1, 3.
     scores = [[(0.9, 5), (0.8, 2)], [(0.8, 1), (0.8, 1)], [(0.7, 1), (0.1, 373)]]
     rivals = [table([[dice] * 3 + [hd95] * 3 for dice, hd95 in cases]) for cases in scores]
-    first, second, third = standings(rivals, find_protocol("brats2021"))
+    first, second, third = standings(rivals, find_protocol("brats2021").ranked_metrics)
     assert [standing.score for standing in (first, second, third)] == pytest.approx([7 / 12, 5 / 12, 10 / 12])
     assert [standing.place for standing in (first, second, third)] == [2, 1, 3]
     # The first and the third are level only when case 1 is drawn twice.
@@ -93,4 +93,6 @@ def test_the_brats_rank_by_hand():
 
 def test_a_blank_hd95_ranks_first_only_where_both_masks_are_empty():
     right, wrong, found = (table([[dice] * 3 + [hd95] * 3]) for dice, hd95 in [(1, None), (0, None), (0, 90)])
-    assert [standing.place for standing in standings([right, wrong, found], find_protocol("brats2019"))] == [1, 3, 2]
+    assert [
+        standing.place for standing in standings([right, wrong, found], find_protocol("brats2019").ranked_metrics)
+    ] == [1, 3, 2]

@@ -10,11 +10,11 @@ import pytest
 
 from gliobench import InputError
 from gliobench.data.case_names import CaseNames
-from gliobench.data.split_files import Fold, SplitFile, read_split
+from gliobench.data.split_files import FoldCases, SplitFile, read_split
 
 NAMES = CaseNames(["P1", "P2", "P3", "P4", "P1_0000"], {Path("/scans/odd/a.nii.gz"): "P4"})
-HOLD_OUT = [Fold(0, ("P1", "P2"), ("P3",), ("P4",))]
-TWO_FOLDS = [Fold(0, ("P2",), ("P1",), ()), Fold(1, ("P1",), ("P2",), ())]
+HOLD_OUT = [FoldCases(0, ("P1", "P2"), ("P3",), ("P4",))]
+TWO_FOLDS = [FoldCases(0, ("P2",), ("P1",), ()), FoldCases(1, ("P1",), ("P2",), ())]
 
 
 def read(files):
@@ -67,8 +67,8 @@ def test_one_cross_validation_in_every_form(files):
 def test_cases_outside_the_folds_keep_their_part_in_every_fold():
     listed = {"training": [item("P1", fold=0), item("P2", fold=1), item("P3", fold=-1)], "testing": [item("P4")]}
     assert read({"s.json": listed}).folds == [
-        Fold(0, ("P2", "P3"), ("P1",), ("P4",)),
-        Fold(1, ("P1", "P3"), ("P2",), ("P4",)),
+        FoldCases(0, ("P2", "P3"), ("P1",), ("P4",)),
+        FoldCases(1, ("P1", "P3"), ("P2",), ("P4",)),
     ]
 
 

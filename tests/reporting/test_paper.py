@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib as mpl
@@ -21,8 +22,10 @@ from gliobench.config.editions import EDITIONS
 from gliobench.config.protocols import PROTOCOLS
 from gliobench.models.registry import MODELS
 from gliobench.reporting.cost_figure import CostPoint, dice_against_cost
+from gliobench.reporting.entries import read_entries
 from gliobench.reporting.references import cited_for
 from gliobench.reporting.rules import rules
+from gliobench.reporting.study import Study
 from gliobench.results.record import Result
 from gliobench.results.run import Run
 from tests.support import BRIEF
@@ -268,3 +271,20 @@ def test_the_latex_of_runs_and_of_a_sweep_fits_too(runs):
     main(["sweep", "scenet-table4", "--task", "toy", *brief, "--export", "sweep/table.tex"])
     for folder in ("several", "one", "sweep"):
         compiles_cleanly(Path(folder))
+
+
+def test_a_caption_names_a_fold_only_where_the_cases_are_one(runs, cohort):
+    Path("maps").mkdir()
+    for path in cohort.glob("*/*_seg.nii.gz"):
+        shutil.copyfile(path, Path("maps", path.name.replace("_seg", "")))
+    every_case = gliobench.evaluate("maps", "custom", data=cohort, name="other")
+    assert Study.of(read_entries([every_case])).cases_text == "6 cases of 6 patients from the task custom"
+    for own_fold in (runs[0], runs[2]):
+        assert Study.of(read_entries([own_fold])).cases_text == "6 cases of 6 patients from the task custom (fold 0)"
+
+
+def test_a_caveat_of_any_fold_is_one_of_the_whole_cross_validation(brief_run):
+    (entry,) = read_entries([brief_run])
+    stopped = brief_run.result.replace(fold=1, steps=2)
+    (caveat,) = Study.of([replace(entry, results=(brief_run.result, stopped))]).caveats
+    assert "stopped early, at step 2 of 4" in caveat
