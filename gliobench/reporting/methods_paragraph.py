@@ -167,7 +167,8 @@ def _augmentations(recipe: Recipe) -> str:
 def _loss(recipe: Recipe) -> str:
     weights = {"soft Dice": recipe.loss.dice, "cross-entropy": recipe.loss.cross_entropy}
     terms = [name if weight == 1 else f"{weight:g} times {name}" for name, weight in weights.items() if weight]
-    return f"a loss of {' plus '.join(filter(None, [*terms, recipe.loss.factory]))}"
+    supervised = ", with deep supervision of any coarser outputs" if recipe.loss.deep_supervision else ""
+    return f"a loss of {' plus '.join(filter(None, [*terms, recipe.loss.factory]))}{supervised}"
 
 
 def _optimizer(recipe: Recipe) -> Prose:
@@ -208,6 +209,8 @@ def _inference(entry: Entry) -> Prose:
     infer, post = entry.network.recipe.infer, entry.network.recipe.post
     overlap = f" with an overlap of at least {infer.overlap:g}" if infer.overlap else ""
     steps = [f"by sliding window{overlap}" if infer.tiled else "in one pass"]
+    if infer.tiled and infer.blend == "gaussian":
+        steps.append("blending the windows with Gaussian weights")
     if infer.modalities != MODALITIES:
         steps.append(f"from {listed(infer.modalities)} alone")
     if infer.flips:

@@ -23,6 +23,7 @@ from gliobench.config.protocols import PROTOCOLS
 from gliobench.models.registry import MODELS
 from gliobench.reporting.cost_figure import CostPoint, dice_against_cost
 from gliobench.reporting.entries import read_entries
+from gliobench.reporting.methods_paragraph import MethodsParagraph
 from gliobench.reporting.references import cited_for
 from gliobench.reporting.rules import rules
 from gliobench.reporting.study import Study
@@ -288,3 +289,14 @@ def test_a_caveat_of_any_fold_is_one_of_the_whole_cross_validation(brief_run):
     stopped = brief_run.result.replace(fold=1, steps=2)
     (caveat,) = Study.of([replace(entry, results=(brief_run.result, stopped))]).caveats
     assert "stopped early, at step 2 of 4" in caveat
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_the_methods_name_deep_supervision_and_gaussian_blending(brief_run, is_used):
+    (entry,), recipe = read_entries([brief_run]), brief_run.result.recipe
+    recipe = recipe.replace(
+        loss=recipe.loss.replace(deep_supervision=is_used),
+        infer=recipe.infer.replace(tiled=True, blend="gaussian" if is_used else "uniform"),
+    )
+    text = MethodsParagraph.of(Study.of([replace(entry, results=(brief_run.result.replace(recipe=recipe),))])).text()
+    assert ("deep supervision" in text, "Gaussian weights" in text) == (is_used, is_used)
