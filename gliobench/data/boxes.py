@@ -83,3 +83,24 @@ class Window(NamedTuple):
             in_window.append(slice(first, last))
             in_box.append(slice(offset, offset + (last - first) * self.stride, self.stride))
         return tuple(in_window), tuple(in_box)
+
+
+class Crop(NamedTuple):
+    """A volume that is 0 outside `box`."""
+
+    box: Box
+    voxels: Array
+    """Those within `box`."""
+
+    @classmethod
+    def of(cls, volume: Array) -> "Crop":
+        box = bounding_box(volume)
+        return cls(box, np.ascontiguousarray(volume[box.slices]))
+
+    def within(self, window: Window) -> Array:
+        if window == Window.spanning(self.box, 1):
+            return self.voxels
+        in_window, in_box = window.overlap(self.box)
+        voxels = np.zeros(window.shape, self.voxels.dtype)
+        voxels[in_window] = self.voxels[in_box]
+        return voxels

@@ -18,7 +18,7 @@ from gliobench.data.discovery import Case
 from gliobench.data.loading import load_case
 from gliobench.data.problems import Problem, refuse_cases
 from gliobench.errors import InputError
-from gliobench.io.files import ABANDONED_SECONDS, PathLike, digest, remove_abandoned_files, write_atomically
+from gliobench.io.files import ABANDONED_SECONDS, PathLike, atomic_write, digest, remove_abandoned_files
 from gliobench.runtime.allocator import reusing_memory
 from gliobench.runtime.progress import track
 from gliobench.runtime.workers import map_ahead
@@ -112,10 +112,11 @@ def _prepare(case: Case, cache: Path, afresh: bool = False) -> CachedCase | list
     loaded = load_case(case)
     if isinstance(loaded, list):
         return loaded
-    content, summary = pack(loaded, sources)
-    if np.count_nonzero(loaded.labels) > _LARGEST_TUMOUR_SHARE * summary.brain_voxels:
+    parts, summary = pack(loaded, sources)
+    if np.count_nonzero(loaded.tumour.voxels) > _LARGEST_TUMOUR_SHARE * summary.brain_voxels:
         return [
             f"{case.label} covers the whole brain, so it is a brain mask or a map of healthy tissue, and no tumour."
         ]
-    write_atomically(path, content)
+    with atomic_write(path) as draft, draft.open("wb") as file:
+        file.writelines(parts)
     return CachedCase(case, path, summary)

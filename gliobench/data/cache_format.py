@@ -19,19 +19,19 @@ from typing import Any
 
 import deflate
 import numpy as np
-from safetensors.numpy import save
 
 from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES
 from gliobench.config.recipe import Extent, Normalisation
 from gliobench.config.schema import Frozen
-from gliobench.data.boxes import Box, Window, bounding_box
+from gliobench.data.boxes import Box, Window
 from gliobench.data.intensities import Scaling, scalings
 from gliobench.data.loading import LoadedCase
 from gliobench.data.scan_checks import sign_of_skull
 from gliobench.io.nifti import Geometry
 
 _DTYPES = {"U8": "u1", "I16": "<i2", "I64": "<i8", "F32": "<f4"}
+_DTYPE_NAMES = {np.dtype(code): name for name, code in _DTYPES.items()}
 
 
 class DamagedEntryError(Exception):
@@ -63,44 +63,52 @@ class CaseSummary(Frozen):
         return self.brain if extent == "brain" else Box((0, 0, 0), self.shape)
 
 
-def pack(case: LoadedCase, sources: str) -> tuple[bytes, CaseSummary]:
-    brain = bounding_box(*case.scans)
-    mask, columns = _brain_voxels(case.scans, brain)
+def pack(case: LoadedCase, sources: str) -> tuple[list[memoryview], CaseSummary]:
+    """The contents of the case's file, in parts, and its summary."""
+    brain, (tumour, labels) = case.brain, case.tumour
+    mask = reduce(np.logical_or, (scan != 0 for scan in case.scans))
+    columns = [_int16_if_lossless(scan[mask]) for scan in case.scans]
     statistics = [scalings(column) for column in columns]
     voxels, starts = np.stack(columns, axis=1), np.cumsum([0, *map(np.count_nonzero, mask)])
     arrays = {
-        "mask": np.ascontiguousarray(np.packbits(mask, axis=-1)),
+        "mask": np.packbits(mask, axis=-1),
         "plane_starts": starts,
         "plane_checksums": np.array([_checksum(plane) for plane in np.split(voxels, starts[1:-1])], np.int64),
-        "tumour": case.labels,
+        "tumour": labels,
     }
     summary = CaseSummary(
         sources=sources,
         geometry=case.geometry,
-        shape=case.scans[0].shape,
+        shape=case.shape,
         brain=brain,
-        tumour=case.tumour,
+        tumour=tumour,
         scalings={name: [by_name[name] for by_name in statistics] for name in statistics[0]},
         scans_digest=_voxels_digest(brain, arrays["mask"], voxels),
-        label_digests={value: _voxels_digest(case.tumour, case.labels == value) for value in case.label_values},
+        label_digests={value: _voxels_digest(tumour, labels == value) for value in case.label_values},
         brain_voxels=len(voxels),
         backgrounds=case.backgrounds,
-        skull=sign_of_skull(case.scans, brain, len(voxels)),
+        skull=sign_of_skull(case.scans, len(voxels), case.shape),
         checksums={name: _checksum(array) for name, array in arrays.items()},
     )
     text = summary.model_dump_json()
-    return save(arrays | {"voxels": voxels}, {"summary": text, "checksum": str(deflate.crc32(text.encode()))}), summary
+    metadata = {"summary": text, "checksum": str(deflate.crc32(text.encode()))}
+    return _as_safetensors(arrays | {"voxels": voxels}, metadata), summary
 
 
-def _brain_voxels(scans: list[Array], brain: Box) -> tuple[Array, list[Array]]:
-    """Where within `brain` any scan is not 0, and each scan's values there."""
-    masks, values = [], []
-    # Whole rows lie together in memory, and a plane of them stays in the processor's cache between the two steps.
-    for planes in zip(*(scan[brain.slices[:2]] for scan in scans), strict=True):
-        mask = reduce(np.logical_or, (plane != 0 for plane in planes))
-        masks.append(mask[:, brain.slices[2]])
-        values.append([plane[mask] for plane in planes])
-    return np.stack(masks), [_int16_if_lossless(np.concatenate(parts)) for parts in zip(*values, strict=True)]
+def _as_safetensors(arrays: dict[str, Array], metadata: dict[str, str]) -> list[memoryview]:
+    """Without the copy of every array that safetensors' own writer makes, which holds the interpreter lock."""
+    header: dict[str, object] = {"__metadata__": metadata}
+    parts, start = [], 0
+    for name, array in arrays.items():
+        header[name] = {
+            "dtype": _DTYPE_NAMES[array.dtype],
+            "shape": array.shape,
+            "data_offsets": (start, start + array.nbytes),
+        }
+        parts.append(_bytes_of(array))
+        start += array.nbytes
+    text = json.dumps(header).encode()
+    return [memoryview(len(text).to_bytes(8, "little") + text), *parts]
 
 
 def read_summary(path: Path) -> CaseSummary:
@@ -179,7 +187,11 @@ def _verified(array: Array, checksum: int) -> Array:
 
 
 def _checksum(array: Array) -> int:
-    return int(deflate.crc32(array.reshape(-1).view(np.uint8).data))
+    return int(deflate.crc32(_bytes_of(array)))
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
 
 
 def _one_element_per_voxel(scans: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gliobench.config.arrays import Array
 from gliobench.config.labels import HIGHEST_LABEL, LabelScheme, find_scheme, scheme_of
-from gliobench.data.boxes import Box, bounding_box
+from gliobench.data.boxes import Crop
 from gliobench.errors import InputError
 from gliobench.io.nifti import Geometry, Volume, encode_volume
 
@@ -54,14 +54,14 @@ def whole_labels(voxels: Array, source: str) -> Array:
     return labels
 
 
-def tumour_of(voxels: Array, source: str) -> tuple[Box, Array]:
+def tumour_of(voxels: Array, source: str) -> Crop:
     """The box around a map's labels, and those labels as uint8."""
-    box = bounding_box(voxels)
-    labels = whole_labels(np.ascontiguousarray(voxels[box.slices]), source)
-    if voxels.dtype.kind == "f" and not box.empty:  # a background of almost 0 has only now become 0
-        inner = bounding_box(labels)
-        box, labels = inner.moved_by(box.start), labels[inner.slices]
-    return box, np.ascontiguousarray(labels)
+    box, values = Crop.of(voxels)
+    labels = whole_labels(values, source)
+    if voxels.dtype.kind == "f":  # a background of almost 0 has only now become 0
+        inner, labels = Crop.of(labels)
+        box = inner.moved_by(box.start)
+    return Crop(box, labels)
 
 
 def values_in(labels: Array) -> set[int]:

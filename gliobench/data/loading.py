@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from gliobench.config.arrays import Array
 from gliobench.config.labels import MODALITIES
-from gliobench.data.boxes import EMPTY_BOX, Box
+from gliobench.data.boxes import EMPTY_BOX, Box, Crop, Window, enclosing
 from gliobench.data.discovery import Case
 from gliobench.data.file_names import SEG
 from gliobench.data.label_maps import tumour_of, values_in
@@ -25,16 +26,19 @@ from gliobench.errors import InputError
 from gliobench.io.nifti import Geometry, Volume, read_volume, read_volumes
 
 _MOST_TUMOUR_OUTSIDE = 0.5
+_NOTHING = Crop(EMPTY_BOX, np.zeros(EMPTY_BOX.shape, np.uint8))
 
 
 @dataclass(frozen=True)
 class LoadedCase:
     geometry: Geometry
     """The geometry of the files, before resampling."""
+    shape: tuple[int, ...]
+    """That of the working grid."""
+    brain: Box
     scans: list[Array]
-    tumour: Box
-    labels: Array
-    """The label values inside the box `tumour`."""
+    """Within `brain`."""
+    tumour: Crop
     label_values: set[int]
     backgrounds: dict[str, float]
     """By modality, the value that the file has outside the head, where that is not 0. It has been subtracted."""
@@ -42,24 +46,15 @@ class LoadedCase:
 
 def load_case(case: Case) -> LoadedCase | list[str]:
     """The loaded case, or one error message for each file that cannot be used."""
-    read_once = cache(read_volumes)  # four modalities may be one file
-    errors: dict[str, None] = {}
-    first: Volume | None = None
-    scans, samples, backgrounds = dict[str, Array](), dict[str, Array](), dict[str, float]()
-    tumour, labels, values = EMPTY_BOX, np.zeros(EMPTY_BOX.shape, np.uint8), set[int]()
+    files, errors = _Files(case), dict[str, None]()
+    scans, samples, backgrounds = dict[str, Crop](), dict[str, Array](), dict[str, float]()
+    tumour, values = _NOTHING, set[int]()
     for kind in (*case.scans, SEG) if case.label else case.scans:
         try:
-            volume = read_volume(case.label) if kind == SEG and case.label else case.read(kind, read_once)
-            first = first or volume
-            voxels, shape = _aligned(volume, first), working_shape(first.geometry, first.source)
-            if kind != SEG:
-                voxels, backgrounds[kind], samples[kind] = _checked_scan(voxels, volume.source)
-                scans[kind] = linear(voxels, shape)
-                continue
-            tumour, labels = tumour_of(voxels, volume.source)
-            values = values_in(labels)  # before resampling, which may drop the one voxel of a stray value
-            if voxels.shape != shape:
-                tumour, labels = tumour_of(nearest(voxels, shape), volume.source)
+            if kind == SEG and case.label:
+                tumour, values = files.labels(case.label)
+            else:
+                scans[kind], backgrounds[kind], samples[kind] = files.scan(kind)
         except InputError as error:
             errors[str(error)] = None
     for one, other in same_scans(samples):
@@ -69,23 +64,53 @@ def load_case(case: Case) -> LoadedCase | list[str]:
         ] = None
     for one, other in islice(misaligned_scans(samples), 1):
         errors[f"The brain is not in the same place in the {one} and the {other} of {case.id}. Register them."] = None
-    if errors or first is None:
+    if errors or files.first is None:
         return list(errors)
-    if (outside := share_outside(labels, tumour, list(scans.values()))) > _MOST_TUMOUR_OUTSIDE:
+    if (outside := share_outside(tumour, list(scans.values()))) > _MOST_TUMOUR_OUTSIDE:
         return [f"{outside:.0%} of {case.label} lies outside the brain, so it is shifted, mirrored or of another case."]
-    in_order = [scans[modality] if modality in scans else np.zeros(shape, np.int16) for modality in MODALITIES]
+    brain = enclosing(*(scan.box for scan in scans.values()))
+    in_order = [scans.get(modality, _NOTHING).within(Window.spanning(brain, 1)) for modality in MODALITIES]
     shifted = {modality: background for modality, background in backgrounds.items() if background}
-    return LoadedCase(first.geometry, in_order, tumour, labels, values, shifted)
+    source, geometry = files.first
+    return LoadedCase(geometry, working_shape(geometry, source), brain, in_order, tumour, values, shifted)
 
 
-def _aligned(volume: Volume, first: Volume) -> Array:
-    voxels = volume.on_grid(first.geometry)
-    if voxels is None:
-        raise InputError(
-            f"{volume.source} is not on the grid of {first.source}. Register it, or restore its header.\n"
-            f"  It has:    {volume.geometry}\n  Expected:  {first.geometry}"
-        )
-    return first.geometry.to_brats_axes(voxels)
+class _Files:
+    """Reads a case's files onto the grid of the first.
+
+    Only a crop of each is kept, so that the next is unpacked into the same memory, which the processor has cached.
+    """
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.first: tuple[str, Geometry] | None = None
+        self._read = cache(read_volumes) if case.channels else read_volumes  # four modalities may be one file
+
+    def scan(self, modality: str) -> tuple[Crop, float, Array]:
+        """The scan on the working grid, the background that it had, and a sample of its voxels."""
+        volume = self.case.read(modality, self._read)
+        voxels, shape = self._aligned(volume)
+        voxels, background, sample = _checked_scan(voxels, volume.source)
+        return Crop.of(linear(voxels, shape)), background, sample
+
+    def labels(self, file: Path) -> tuple[Crop, set[int]]:
+        """The tumour, and the values that the file has."""
+        volume = read_volume(file)
+        voxels, shape = self._aligned(volume)
+        tumour = tumour_of(voxels, volume.source)
+        values = values_in(tumour.voxels)  # before resampling, which may drop the one voxel of a stray value
+        return tumour if voxels.shape == shape else tumour_of(nearest(voxels, shape), volume.source), values
+
+    def _aligned(self, volume: Volume) -> tuple[Array, tuple[int, ...]]:
+        """The voxels on BraTS's axes, and the shape to resample them to."""
+        source, geometry = self.first = self.first or (volume.source, volume.geometry)
+        voxels = volume.on_grid(geometry)
+        if voxels is None:
+            raise InputError(
+                f"{volume.source} is not on the grid of {source}. Register it, or restore its header.\n"
+                f"  It has:    {volume.geometry}\n  Expected:  {geometry}"
+            )
+        return geometry.to_brats_axes(voxels), working_shape(geometry, source)
 
 
 def _checked_scan(voxels: Array, source: str) -> tuple[Array, float, Array]:

@@ -3,13 +3,14 @@
 Each check looks at a few thousand voxels, so that together they add little to the time that reading takes.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
 
 from gliobench.config.arrays import Array
-from gliobench.data.boxes import Box
+from gliobench.data.boxes import Crop, Window
 
 _SAMPLED_VOXELS = 30_000
 _MOST_LABEL_VALUES, _HIGHEST_LABEL_LIKE = 5, 10
@@ -60,21 +61,21 @@ def misaligned_scans(samples: Mapping[str, Array]) -> Iterator[tuple[str, str]]:
             yield first, second
 
 
-def share_outside(labels: Array, box: Box, scans: Sequence[Array]) -> float:
-    """The share of the labelled voxels, which are within `box`, that lie where every scan is 0."""
-    some = (slice(None, None, 3),) * 3
-    in_brain = np.logical_or.reduce([scan[box.slices][some] != 0 for scan in scans])[labels[some] != 0]
+def share_outside(tumour: Crop, scans: Sequence[Crop]) -> float:
+    """The share of the labelled voxels that lie where every scan is 0."""
+    some = Window.spanning(tumour.box, 3)
+    in_brain = np.logical_or.reduce([scan.within(some) != 0 for scan in scans])[tumour.within(some) != 0]
     return 1 - float(in_brain.mean()) if in_brain.size else 0.0
 
 
-def sign_of_skull(scans: Sequence[Array], head: Box, voxels: int) -> str | None:
-    """Why these scans seem not to be skull-stripped, if they do. `head` is around their `voxels` non-zero voxels.
+def sign_of_skull(scans: Sequence[Array], voxels: int, shape: tuple[int, ...]) -> str | None:
+    """Why these scans seem not to be skull-stripped, if they do.
 
-    The scans are on the working grid, in which a voxel is a millimetre wide.
+    They are cropped to their `voxels` non-zero voxels, from a working grid of `shape`, where a voxel is 1 mm wide.
     """
     if voxels / 1000 > _LARGEST_BRAIN_ML:
         return f"they are non-zero in {voxels / 1000:,.0f} ml, which is more than any brain"
-    lines = [np.stack([_lines(scan[head.slices], axis) for scan in scans]) for axis in range(3)]
+    lines = [np.stack([_lines(scan, axis) for scan in scans]) for axis in range(3)]
     values = np.concatenate([by_modality.reshape(len(scans), -1) for by_modality in lines], axis=1)
     # In a scan that was z-scored within the brain, a low value does not mean dark. An absent one shows nothing.
     usable = [index for index, scan in enumerate(values) if scan.any() and np.mean(scan < 0) < 0.05]
@@ -83,7 +84,7 @@ def sign_of_skull(scans: Sequence[Array], head: Box, voxels: int) -> str | None:
     medians = np.array([np.median(scan[scan > scan.mean() / 2]) for scan in values[usable]])
     profiles = [by_modality[usable] / medians[:, None, None] for by_modality in lines]
     profiles += [profile[..., ::-1] for profile in profiles]  # inwards from each of the six sides
-    if voxels > 0.99 * scans[0].size and np.median([profile[..., 0].max(0) for profile in profiles]) < _DARK:
+    if voxels > 0.99 * math.prod(shape) and np.median([profile[..., 0].max(0) for profile in profiles]) < _DARK:
         return "the air around the head is dark, but not 0"
     has_t1 = usable[0] == 0
     if np.mean(np.concatenate([_crosses_scalp(profile, has_t1) for profile in profiles])) > 0.5:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gliobench.data.boxes import EMPTY_BOX, Box, Window, bounding_box
+from gliobench.data.boxes import EMPTY_BOX, Box, Crop, Window, bounding_box
 
 
 @pytest.mark.parametrize("dtype", ["u1", "<i2", ">i2", "f4", "f8"])
@@ -40,3 +40,14 @@ def test_a_window_reads_what_slicing_a_padded_volume_does():
             )
         ]
         np.testing.assert_array_equal(read, expected)
+
+
+def test_a_crop_gives_back_any_window_of_its_volume():
+    volume = np.zeros((9, 9, 9), np.int16)
+    volume[2:5, 3:7, 4:6] = np.arange(1, 25).reshape(3, 4, 2)
+    crop = Crop.of(volume)
+    assert crop.box == Box((2, 3, 4), (5, 7, 6))
+    np.testing.assert_array_equal(crop.within(Window((0, 0, 0), volume.shape)), volume)
+    np.testing.assert_array_equal(crop.within(Window((2, 3, 4), (3, 4, 2))), volume[2:5, 3:7, 4:6])
+    np.testing.assert_array_equal(crop.within(Window((2, 3, 4), (3, 3, 2), 2)), volume[2:8:2, 3::2, 4:8:2])
+    assert not Crop.of(0 * volume).within(Window((0, 0, 0), (2, 2, 2))).any()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 
 import gliobench
@@ -52,6 +53,20 @@ def test_normalisation_is_the_plain_formula(cohort, scheme, convert):
         scan[scan != 0] = (values - values.mean()) / values.std()
     normalised = normalise(torch.from_numpy(whole(case)), torch.tensor(case.summary.scalings[scheme]))
     np.testing.assert_allclose(normalised[0].movedim(0, -1), expected, atol=1e-5)
+
+
+def test_scans_that_cover_different_parts_lose_nothing(cohort):
+    rewrite(cohort / "Toy_000/Toy_000_t1.nii.gz", lambda voxels: voxels * (np.indices(voxels.shape)[0] > 12))
+    rewrite(cohort / "Toy_000/Toy_000_t2.nii.gz", lambda voxels: voxels * (np.indices(voxels.shape)[2] < 32))
+    case = gliobench.prepare("custom", data=cohort).cases["Toy_000"]
+    np.testing.assert_array_equal(whole(case), originals(case))
+
+
+def test_an_entry_is_a_safetensors_file(toy):
+    case = toy.cases["Toy_001"]
+    arrays, scans = safetensors.numpy.load_file(case.path), originals(case)
+    np.testing.assert_array_equal(arrays["voxels"], scans[scans.any(-1)])
+    np.testing.assert_array_equal(arrays["tumour"], load(case.case.label).T[case.summary.tumour.slices])
 
 
 def test_a_cached_case_is_reused_until_its_files_change(cohort):
