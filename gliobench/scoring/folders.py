@@ -33,7 +33,12 @@ def score_maps(
     assume_aligned: bool = False,
 ) -> Scores:
     """`pred_labels` and `truth_labels` are the schemes that the user has stated."""
-    score_as = _scorer(pairs, protocol, nsd_mm, jobs, assume_aligned)
+
+    @cache
+    def score_as(prediction: LabelScheme, truth: LabelScheme) -> dict[str, ScoredFiles]:
+        rules = Rules(protocol, protocol.regions(truth, prediction), nsd_mm)
+        return score_pairs(pairs, (prediction, truth), rules, jobs, assume_aligned)
+
     prediction, truth = _settle_schemes(pairs, protocol, pred_labels, truth_labels, score_as)
     labels = str(truth) if prediction == truth else f"{prediction} in the predictions, {truth} in the reference maps"
     return replace(scores_of(score_as(prediction, truth), protocol), labels=labels)
@@ -48,19 +53,10 @@ def predicted_scheme(
     assume_aligned: bool,
 ) -> LabelScheme:
     """The scheme that `score_maps` would read the predictions in, after the same checks."""
-    score_as = _scorer(pairs, replace(protocol, lesions=None, nsd=None), None, jobs, assume_aligned)
-    return _settle_schemes(pairs, protocol, stated, truth, score_as)[0]
-
-
-def _scorer(
-    pairs: Mapping[str, Pair], protocol: Protocol, nsd_mm: float | None, jobs: int | None, assume_aligned: bool
-) -> _Scorer:
-    @cache
-    def score_as(prediction: LabelScheme, truth: LabelScheme) -> dict[str, ScoredFiles]:
-        rules = Rules(protocol, protocol.regions(truth, prediction), nsd_mm)
-        return score_pairs(pairs, (prediction, truth), rules, jobs, assume_aligned)
-
-    return score_as
+    no_regions = Rules(replace(protocol, lesions=None), ())  # the checks need only the confusion of the labels
+    return _settle_schemes(
+        pairs, protocol, stated, truth, lambda *schemes: score_pairs(pairs, schemes, no_regions, jobs, assume_aligned)
+    )[0]
 
 
 def _settle_schemes(

@@ -116,5 +116,7 @@ class Mask:
 @cache
 def _region_bits(scheme: LabelScheme, regions: tuple[str, ...]) -> Array:
     """For each label value, a bit for each of `regions` that it belongs to."""
-    masks = [np.isin(scheme.tissues, KNOWN_REGIONS[region].tissues) for region in regions]
-    return np.asarray((1 << np.arange(len(regions))) @ np.array(masks))
+    bits = np.zeros(len(scheme.tissues), int)
+    for position, region in enumerate(regions):
+        bits[np.isin(scheme.tissues, KNOWN_REGIONS[region].tissues)] |= 1 << position
+    return bits

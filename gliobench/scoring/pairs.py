@@ -16,7 +16,7 @@ from gliobench.io.archives import Readable
 from gliobench.io.nifti import aligned, read_volume
 from gliobench.runtime.allocator import reusing_memory
 from gliobench.runtime.progress import track
-from gliobench.runtime.workers import map_ahead
+from gliobench.runtime.workers import map_ahead, map_in_processes
 from gliobench.scoring.metrics import LabelMap, Rules, ScoredCase, score_case
 from gliobench.scoring.table import Scores
 
@@ -49,7 +49,8 @@ def score_pairs(
     size = _PAIRS_PER_MESSAGE if in_processes else 1
     batches = (files[start : start + size] for start in range(0, len(files), size))
     work = partial(_score_batch, schemes=schemes, rules=rules, assume_aligned=assume_aligned)
-    results = chain.from_iterable(map_ahead(work, batches, jobs, one_core_each(), in_processes))
+    parallel_map = map_in_processes if in_processes else map_ahead
+    results = chain.from_iterable(parallel_map(work, batches, jobs, one_core_each()))
     return dict(zip(pairs, track(results, "Scoring", len(pairs)), strict=True))
 
 

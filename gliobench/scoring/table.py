@@ -70,12 +70,16 @@ class Scores:
     """Each case's patient, where more is known than its ID says."""
 
     @property
+    def _present(self) -> set[str]:
+        return set().union(*self.cases.values())
+
+    @property
     def regions(self) -> list[str]:
-        return regions_in({column for row in self.cases.values() for column in row})
+        return regions_in(self._present)
 
     @property
     def metrics(self) -> list[str]:
-        present = {metric_of(column) for row in self.cases.values() for column in row}
+        present = set(map(metric_of, self._present))
         return [metric for metric in METRIC_TITLES if metric in present]
 
     @property

@@ -166,7 +166,7 @@ def test_processes_give_what_threads_do_and_pass_on_a_bad_file(phantoms, monkeyp
         save(Path("maps", path.name), np.roll(load(path), 2, axis=0), nib.load(path).affine)
     by_threads = gliobench.score("maps", phantoms, partial=True, jobs=2)
     monkeypatch.setattr("gliobench.scoring.pairs.MANY_PAIRS", 8)
-    monkeypatch.setattr("gliobench.runtime.workers.ThreadPoolExecutor", None)
+    monkeypatch.setattr("gliobench.scoring.pairs.map_ahead", None)
     assert gliobench.score("maps", phantoms, partial=True, jobs=2) == by_threads
     Path("maps/Toy_003_seg.nii.gz").write_bytes(b"no map")
     with pytest.raises(InputError, match=r"Toy_003_seg\.nii\.gz is truncated"):
