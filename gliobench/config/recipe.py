@@ -219,7 +219,7 @@ class Loss(Extensible):
 class Optimizer(Extensible):
     """With a `factory`, its optimiser is used, and of the keys below only `clip_norm` applies."""
 
-    name: Literal["adamw", "adam", "ranger", "sgd"] = "adamw"
+    name: Literal["adamw", "adam", "muon", "ranger", "sgd"] = "adamw"
     """`adam` and `sgd` add their weight decay to the gradient, as an L2 penalty; the others decouple it."""
     amsgrad: bool = False
     momentum: Fraction = 0.99

@@ -23,7 +23,7 @@ from gliobench.scoring.table import METRIC_TITLES, region_key
 Prose = list[str | list[Reference]]
 """Text, with its citations where they belong."""
 
-_OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "ranger": "Ranger", "sgd": "SGD"}
+_OPTIMIZERS = {"adamw": "AdamW", "adam": "Adam", "muon": "Muon", "ranger": "Ranger", "sgd": "SGD"}
 _SOFTWARE = {"gliobench": "gliobench", "torch": "PyTorch", "monai": "MONAI"}
 _METRIC_PAPERS = {"dice": "dice1945", "hd95": "huttenlocher1993hausdorff", "nsd": "nikolov2021surface"}
 

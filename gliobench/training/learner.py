@@ -49,7 +49,9 @@ class Learner:
             OwnAugmentation(recipe, self._head.anatomy, hardware.device) if recipe.augment.factory else None
         )
         self.optimizer = (
-            own_optimizer(network, recipe) if recipe.optimizer.factory else build_optimizer(network, recipe.optimizer)
+            own_optimizer(network, recipe)
+            if recipe.optimizer.factory
+            else build_optimizer(network, recipe.optimizer, hardware.precision)
         )
         rates = [float(group["lr"]) for group in self.optimizer.param_groups]
         self.peak_learning_rate = max(rates)

@@ -5,12 +5,13 @@ import math
 import torch
 from torch import nn
 
-from gliobench.config.recipe import Optimizer, Schedule
+from gliobench.config.recipe import Optimizer, Precision, Schedule
+from gliobench.training.muon import Muon
 
 POLYNOMIAL_POWER = 0.9
 
 
-def build_optimizer(network: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
+def build_optimizer(network: nn.Module, settings: Optimizer, precision: Precision = "float32") -> torch.optim.Optimizer:
     parameters = list(network.parameters())
     is_fused = not parameters[0].is_meta
     if settings.name == "sgd":
@@ -26,6 +27,8 @@ def build_optimizer(network: nn.Module, settings: Optimizer) -> torch.optim.Opti
         for parameter in parameters if settings.momentum else ():
             sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return sgd
+    if settings.name == "muon":
+        return Muon(parameters, settings.lr, settings.weight_decay, getattr(torch, precision))
     if settings.name == "ranger":
         from pytorch_optimizer import Ranger  # over a second to import
 

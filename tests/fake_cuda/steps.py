@@ -102,9 +102,10 @@ def test_every_loss_augmentation_and_blending(toy, model, recipe, settings, prec
     step_and_predict(toy, model, recipe, {"data.patch": 32, "data.stride": 2} | settings, precision)
 
 
-def test_ranger_waits_only_under_float16(toy):
+@pytest.mark.parametrize("optimizer", ["muon", "ranger"])
+def test_an_optimiser_that_is_not_fused_waits_only_under_float16(toy, optimizer):
     """It counts its steps on the host, which must therefore learn whether the gradients overflowed."""
-    settings = {"optimizer.name": "ranger", "model.levels": 2}
+    settings = {"optimizer.name": optimizer, "model.levels": 2}
     step_and_predict(toy, "scenet", "toy", settings, "bfloat16")
     with pytest.raises(DataDependentOutputException):
         step_and_predict(toy, "scenet", "toy", settings, "float16")

@@ -52,7 +52,7 @@ def interrupt(_):
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "ranger", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "muon", "ranger", "sgd"])
 def test_a_resumed_run_ends_with_the_same_bits(train, monkeypatch, optimizer):
     settings = {"optimizer.name": optimizer}
     unbroken = train("unbroken", **settings)
