@@ -1,4 +1,5 @@
 import shutil
+import tarfile
 from contextlib import chdir
 
 import pytest
@@ -7,7 +8,7 @@ import torch
 import gliobench
 from gliobench.data.phantoms import phantom_ids, write_phantoms
 from gliobench.runtime.device import pick_device
-from tests.support import BRIEF
+from tests.support import BRIEF, ROOT
 
 
 def pytest_addoption(parser):
@@ -52,6 +53,15 @@ def cohort(phantoms, tmp_path):
     for case in phantom_ids(6):
         shutil.copytree(phantoms / case, tmp_path / "cohort" / case)
     return tmp_path / "cohort"
+
+
+@pytest.fixture(scope="session")
+def oldest_records(tmp_path_factory):
+    """A folder of the leaderboard's records as 0.1.0 and 0.2.0 wrote them. The archive must never be made again."""
+    folder = tmp_path_factory.mktemp("oldest")
+    with tarfile.open(ROOT / "tests/results/records-1.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "results"
 
 
 @pytest.fixture(scope="session")

@@ -30,7 +30,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            matrices, others = defaultdict(list), []
+            matrices, others = defaultdict[tuple[int, int], list[Tensor]](list), list[Tensor]()
             for weight in group["params"]:
                 if weight.grad is None:
                     continue
@@ -80,7 +80,7 @@ def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT, dtype).mT
     linear, cubic, quintic = NEWTON_SCHULZ_COEFFICIENTS
-    x = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)).to(dtype)
+    x: Tensor = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)).to(dtype)
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)

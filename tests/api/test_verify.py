@@ -11,7 +11,7 @@ from gliobench.cli import main
 from gliobench.io.files import file_digest
 from gliobench.results.checksums import finish
 from gliobench.results.folder import RunFolder
-from tests.support import BRIEF, ROOT, rewrite
+from tests.support import BRIEF, rewrite
 
 
 @pytest.fixture
@@ -84,9 +84,9 @@ def test_data_that_has_moved_is_skipped_and_data_that_has_changed_fails(cohort):
     assert "Data" in outcomes(run, "failed", data=moved)
 
 
-def test_a_run_with_only_the_original_keys_of_format_1_still_works(run, brief_run, phantoms):
-    """The oldest committed record shows which keys those are."""
-    oldest = json.loads((ROOT / "leaderboard/results/scenet-toy-toy-fold0-seed0-a9818461.json").read_text())
+def test_a_run_with_only_the_original_keys_of_format_1_still_works(run, brief_run, phantoms, oldest_records):
+    """The oldest record shows which keys those are."""
+    oldest = json.loads((oldest_records / "scenet-toy-toy-fold0-seed0-a9818461.json").read_text())
 
     def keep_old_keys(table, like=oldest):
         for key in list(table):

@@ -14,7 +14,7 @@ from gliobench.results.divisions import UNOFFICIAL_SCANS
 from gliobench.results.provenance import Provenance
 from gliobench.results.record import PartSizes, Record
 from gliobench.results.shipped_recipes import shipped_recipe
-from tests.support import BRIEF, ROOT, link_case
+from tests.support import BRIEF, link_case
 
 SWIN_T = "fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1"
 OWN_MODEL = """
@@ -126,10 +126,9 @@ def test_a_shared_recipe_changes_only_with_its_version():
     assert found == {1: "340edc4ae071", 2: "76747b35dbd5"}
 
 
-def test_records_of_version_1_are_held_to_the_recipe_of_their_day():
-    records = [Record.read(path) for path in (ROOT / "leaderboard/results").glob("*.json")]
-    old = [record for record in records if record.recipe_version == 1]
-    assert len(old) == 21
+def test_records_of_version_1_are_held_to_the_recipe_of_their_day(oldest_records):
+    old = [Record.read(path) for path in oldest_records.glob("*.json")]
+    assert [record.recipe_version for record in old] == [1] * 21
     # Their own files change the patch, the batch or the inference of the recipe toy.
     assert {record.model for record in old if record.division != "closed"} == {"swin-unetr", "vt-unet"}
 
