@@ -35,17 +35,14 @@ class Box(NamedTuple):
 EMPTY_BOX = Box((0, 0, 0), (0, 0, 0))
 
 
-def bounding_box(*volumes: Array) -> Box:
-    """The smallest box that holds every non-zero voxel of `volumes`."""
-    return enclosing(*map(_nonzero_box, volumes))
-
-
 def enclosing(*boxes: Box) -> Box:
+    """The smallest box that holds all of `boxes`."""
     starts, stops = zip(*([box for box in boxes if not box.empty] or [EMPTY_BOX]), strict=True)
     return Box(tuple(map(min, zip(*starts, strict=True))), tuple(map(max, zip(*stops, strict=True))))
 
 
-def _nonzero_box(volume: Array) -> Box:
+def bounding_box(volume: Array) -> Box:
+    """The smallest box that holds every non-zero voxel."""
     # A bitwise OR runs at memory speed, which `any` does not. At worst, a -0.0 counts as non-zero and widens the box.
     bits = volume.view(f"u{volume.itemsize}")
     # The planes between two in which a few rows show something are in the box, and need not be read twice.

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from gliobench.data.boxes import EMPTY_BOX, Box, Crop, Window, bounding_box
+from gliobench.data.boxes import EMPTY_BOX, Box, Crop, Window, bounding_box, enclosing
 
 
 @pytest.mark.parametrize("dtype", ["u1", "<i2", ">i2", "f4", "f8"])
-def test_bounding_box_spans_all_volumes(dtype):
+def test_bounding_boxes_and_the_box_that_encloses_them(dtype):
     first, second, empty = np.zeros((3, 6, 7, 8), dtype)
     first[1, 5, 2], second[4, 2, 7] = 1, 3
-    assert bounding_box(first, empty, second) == Box((1, 2, 2), (5, 6, 8))
+    assert enclosing(*map(bounding_box, (first, empty, second))) == Box((1, 2, 2), (5, 6, 8))
     assert bounding_box(first.T) == Box((2, 5, 1), (3, 6, 2))
     assert bounding_box(empty) == EMPTY_BOX
 

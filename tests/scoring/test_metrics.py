@@ -10,7 +10,7 @@ from surface_distance.lookup_tables import create_table_neighbour_code_to_surfac
 import gliobench
 from gliobench import InputError
 from gliobench.scoring import distances
-from gliobench.scoring.surfaces import block_areas
+from gliobench.scoring.surfaces import block_areas, sparse_nonzero
 from tests.support import BRATS_REGIONS, REAL, needs_real_data, reference_scores
 
 
@@ -154,3 +154,11 @@ def test_real_pairs_score_as_expected(name, labels, protocol):
 @pytest.mark.parametrize("spacing", [(1.0, 1.0, 1.0), (0.47, 0.9, 5.5)])
 def test_the_area_of_every_block_is_that_of_surface_distance(spacing):
     np.testing.assert_array_equal(block_areas(spacing), create_table_neighbour_code_to_surface_area(spacing))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.uint16])
+def test_sparse_nonzero_is_flatnonzero(dtype):
+    rng = np.random.default_rng(0)
+    for length in range(70):
+        flat = (rng.choice([1, 128, 256], length) * (rng.random(length) < 0.2)).astype(dtype)
+        np.testing.assert_array_equal(sparse_nonzero(flat), np.flatnonzero(flat))
