@@ -21,6 +21,7 @@ def tune(
     """Choose `infer.threshold` and the `post.` keys on the val part, then score the test part once with them.
 
     The result is a new run, whose `choices` hold each fold's settings and its val scores before and after.
+    It holds the weights too, so `predict`, `evaluate`, `submit` and `package` take it, and use its settings.
 
     Args:
         run: A run's folder, or a cross-validation's. It is not modified.

@@ -67,7 +67,8 @@ def _met(fold: FoldCases, tested: list[str], cohort: Cohort) -> list[str]:
 def _split_files(folder: Path, nnunet_fold: Path | None) -> list[Path]:
     """Where a split file may be, the nearest first."""
     files = [folder / _NNUNET_SPLITS]
-    files += [run.split_file for run in map(RunFolder, (folder, folder.parent)) if run.weights.exists() and run.is_run]
+    runs = [run for run in map(RunFolder, (folder, folder.parent)) if run.weights.exists() and run.is_run]
+    files += [run.training.split_file for run in runs]
     if nnunet_fold:  # it lies in <results>/<data set>/<model>, and its split in <preprocessed>/<data set>
         model = nnunet_fold.parent
         dataset = model.parent

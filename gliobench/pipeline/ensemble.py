@@ -1,5 +1,6 @@
 """Trained networks, from run folders, packages or weights trained elsewhere, alone or together."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,6 +39,8 @@ _ADVICE_ON_CHANGED_CODE = (
     "To run the old weights in the new code, give their file in place of the run, with --model and --recipe"
 )
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Member:
@@ -61,14 +64,15 @@ class Member:
         """The cases that it trained or validated on, each with the keys that its patient is recognised by."""
         if self.seen is not None:
             return recognisable(self.seen)
-        cases = RunFolder(self.weights.parent).memberships() if self.result else {}
+        cases = RunFolder(self.weights.parent).all_memberships() if self.result else {}
         return {case: membership.marks for case, membership in cases.items() if membership.part != "test"}
 
     def all_cases(self) -> dict[str, list[str]]:
         """The same with its test cases, if its run folder is at hand."""
         if self.seen is not None or self.result is None:
             return self.seen_cases()
-        return {case: membership.marks for case, membership in RunFolder(self.weights.parent).memberships().items()}
+        cases = RunFolder(self.weights.parent).all_memberships()
+        return {case: membership.marks for case, membership in cases.items()}
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Member":
         method = self.method
@@ -122,6 +126,7 @@ class Ensemble:
                 "The members of an ensemble must segment the same tissues, but one was trained on the labels "
                 f"{self.scheme}, and another on {others[0].scheme}."
             )
+        _warn_of_unused_tuning(self.members)
         self._resident: dict[int, Predictor] = {}
         # Every member is loaded now, so that mismatched weights or changed code fail before any scan is read.
         for member, predictor in zip(self.members, self, strict=True):
@@ -175,6 +180,13 @@ class Ensemble:
         )
 
 
+def _warn_of_unused_tuning(members: list[Member]) -> None:
+    first = members[0].method.recipe
+    tuned = [member.method.recipe for member in members if member.result and member.result.tuned_on_val]
+    if any((recipe.infer.threshold, recipe.post) != (first.infer.threshold, first.post) for recipe in tuned):
+        log.warning("An ensemble has its first member's threshold and post-processing, not those tuned for the others.")
+
+
 def _from_folder(path: Path, settings: Mapping[str, Any]) -> list[Member]:
     members = _from_package(PackageFolder(path)) if RunFolder(path).is_package else [_from_run(path)]
     if retraining := [key for key in flatten(settings) if not key.startswith(AFTER_TRAINING)]:
@@ -187,7 +199,7 @@ def _from_folder(path: Path, settings: Mapping[str, Any]) -> list[Member]:
 
 def _from_run(path: Path) -> Member:
     folder = RunFolder(path)
-    result = folder.training_result()
+    result = folder.result_with_weights()
     if not folder.weights.exists() or file_digest(folder.weights) != result.weights_digest:
         raise InputError(f"{folder.weights} is not the file that this run wrote. Restore it, or train again.")
     model = stored_model(result.model, result.recipe.model)

@@ -94,7 +94,7 @@ def _refuse_what_stays_here(source: ModelSource, members: list[Member], included
     A match can be harmless, and an edited model is no longer the run's, so `--include` vouches for a file of code.
     """
     runs = [RunFolder(member.weights.parent) for member in members]
-    names = {name for run in runs for case, known in run.memberships().items() for name in (case, known.patient)}
+    names = {name for run in runs for case, known in run.all_memberships().items() for name in (case, known.patient)}
     secrets = {name for name in names if len(name) >= _SHORTEST_TELLING_ID}
     secrets |= {str(data) for run in runs if (data := run.data())}
     secret = re.compile(rf"(?<![a-z0-9])({'|'.join(map(re.escape, secrets))})(?![a-z0-9])", re.IGNORECASE)

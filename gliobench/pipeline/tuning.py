@@ -1,6 +1,7 @@
 """Tuning a finished run on its val part, and then scoring its test part once."""
 
 import logging
+import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from gliobench.config.task import as_shipped
 from gliobench.data.cohort import Cohort
 from gliobench.errors import InputError, counted
 from gliobench.inference.tuning import Choice, choose_settings
+from gliobench.io.files import atomic_write
 from gliobench.pipeline.ensemble import Ensemble
 from gliobench.pipeline.flow import run_evaluation
 from gliobench.pipeline.planned_run import RunOptions
 from gliobench.pipeline.stages import Stages
+from gliobench.results.checksums import add_checksum
 from gliobench.results.folder import RUNS, RunFolder, check_empty
 from gliobench.results.run import Run, finish_cross_validation, is_cross_validation, run_folders, start_cross_validation
 from gliobench.scoring.metrics import Rules
@@ -46,6 +49,7 @@ def tune_run(run: Run, options: RunOptions) -> TunedRun:
         fold_options = replace(options, out=out / f"fold{fold.result.fold}") if out and run.folds else options
         ensemble = Ensemble(fold, options.device, choice.settings)
         tuned.append(run_evaluation(ensemble, task, fold_options, name=fold.result.given_name, tuned_on_val=True))
+        _copy_training(RunFolder(fold.folder), RunFolder(tuned[-1].folder))
 
     whole = tuned[0]
     if run.folds:
@@ -55,9 +59,20 @@ def tune_run(run: Run, options: RunOptions) -> TunedRun:
     return TunedRun(whole.folder, whole.result, whole.scores, whole.folds, choices)
 
 
+def _copy_training(run: RunFolder, tuned: RunFolder) -> None:
+    """With the weights and the list of who they met, a tuned run can be used without the run that it was made from."""
+    copies = RunFolder(tuned.training_copy).records
+    for original, copy in zip([run.weights, *run.records], [tuned.weights, *copies], strict=True):
+        with atomic_write(copy) as draft:
+            shutil.copyfile(original, draft)
+        add_checksum(tuned, copy)
+
+
 def _val_cases(run: Run) -> list[str]:
     folder = RunFolder(run.folder)
-    if not folder.training_result().cases.val:
+    if run.result.evaluates:
+        raise InputError(f"{run.folder} is an evaluation, or is tuned already. Give the run that it was made from.")
+    if not run.result.cases.val:
         raise InputError(
             f"{run.folder} has no val part, and the test part never chooses a setting.\n"
             "Train with --set train.val_share=0.1, which holds a tenth of the training patients out."

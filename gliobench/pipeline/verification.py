@@ -20,6 +20,7 @@ from gliobench.pipeline.stages import score_predictions
 from gliobench.results.checksums import altered_files
 from gliobench.results.environment import describe_environment
 from gliobench.results.folder import RunFolder, prediction_path
+from gliobench.results.origins import origins_of
 from gliobench.results.record import JUDGED, Plan, Result
 from gliobench.results.run import Run, is_cross_validation, run_folders
 from gliobench.runtime.progress import track
@@ -75,6 +76,10 @@ def _as_ever_written(scores: Scores) -> list[bytes]:
 class _Verifier:
     folder: RunFolder
     result: Result
+
+    @property
+    def _has_weights(self) -> bool:
+        return not self.result.evaluates or self.folder.has_training_copy
 
     def files(self) -> Iterator[Check]:
         if self.result.checksummed or self.folder.checksums_file.exists():
@@ -140,8 +145,12 @@ class _Verifier:
         expected_split = by_case_csv(("part",), {case: [part] for case, part in parts.items()})
         if folder.split_file.read_bytes() != expected_split.encode():
             yield "split.csv is not the recorded split"
-        if not result.evaluates and file_digest(folder.weights) != result.weights_digest:
+        if self._has_weights and file_digest(folder.weights) != result.weights_digest:
             yield "model.safetensors is not the recorded weights"
+        if folder.has_training_copy:
+            trained_on = {case: membership.part for case, membership in folder.training.memberships().items()}
+            if [digest(trained_on)] != [origin and origin.split_digest for origin in origins_of(result)]:
+                yield "training/patients.json is not the split that the weights were trained on"
 
     def _summary_problems(self) -> Iterator[str]:
         summary = self.folder.scores().summary
@@ -163,7 +172,7 @@ class _Verifier:
     def _predict_again(self, paths: dict[str, Path], cohort: Cohort, device: torch.device) -> Check:
         if self.result.from_maps:
             return self._skip("Predicting again", "another system made these label maps")
-        if self.result.evaluates:
+        if not self._has_weights:
             return self._skip(
                 "Predicting again", "an evaluation holds no weights: verify the run that it was made from"
             )

@@ -7,6 +7,7 @@ from gliobench.config.recipe import AFTER_TRAINING
 from gliobench.config.schema import Table, flatten, setting_text
 from gliobench.config.task import is_shipped
 from gliobench.models.registry import MODELS
+from gliobench.results.provenance import Provenance
 from gliobench.results.record import Plan
 from gliobench.results.redaction import without_paths
 
@@ -14,7 +15,7 @@ from gliobench.results.redaction import without_paths
 def command(plan: Plan, all_folds: bool = False) -> str:
     plan = without_paths(plan)
     task = plan.task.name if is_shipped(plan.task) else f"{plan.task.name}.toml"
-    if plan.tuned_on_val and len(plan.evaluates) == 1 and not (plan.provenance and plan.provenance.changed_by_hand):
+    if _is_made_by_tune(plan):
         return "gliobench tune RUN"
     fold = ["--fold", "all" if all_folds else str(plan.fold)]
     if plan.from_maps:
@@ -32,6 +33,14 @@ def command(plan: Plan, all_folds: bool = False) -> str:
         words.append("--partial")
     words += [word for setting in settings.items() for word in ("--set", setting_text(*setting))]
     return " ".join(shlex.join(["gliobench", *words]).splitlines())
+
+
+def _is_made_by_tune(plan: Plan) -> bool:
+    """An evaluation of a tuned run counts as tuned too, but has other data, settings or members."""
+    facts = plan.provenance or Provenance()
+    own_data = (plan.task.name, plan.data_digest)
+    is_on_own_data = all(origin and (origin.task, origin.data_digest) == own_data for origin in facts.members)
+    return plan.tuned_on_val and len(plan.evaluates) == 1 and is_on_own_data and not facts.changed_by_hand
 
 
 def _evaluation(plan: Plan, task: str) -> tuple[list[str], Table]:

@@ -45,7 +45,7 @@ def _read(folder: RunFolder) -> dict[str, str]:
 def _checksummed_files(folder: RunFolder) -> list[Path]:
     named = [folder.plan_file, folder.split_file, folder.patients_file, folder.log_file, folder.weights]
     named += [folder.cases_file, folder.result_file, *folder.path.glob(folder.official_file("*").name)]
-    return [*named, *folder.predictions.glob("[!.]*")]
+    return [*named, *RunFolder(folder.training_copy).records, *folder.predictions.glob("[!.]*")]
 
 
 def _digests(folder: RunFolder, files: Iterable[Path]) -> dict[str, str]:

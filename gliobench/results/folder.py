@@ -33,6 +33,7 @@ class RunFolder:
         self.log_file = path / "log.jsonl"
         self.checkpoint = path / "checkpoint.pt"
         self.weights = path / "model.safetensors"
+        self.training_copy = path / "training"  # only in a tuned run
         self.predictions = path / "predictions"
         self.cases_file = path / "cases.csv"
         self.data_file = path / "data.json"
@@ -60,11 +61,35 @@ class RunFolder:
             raise InputError(f"{self.path} is a package, and holds no scores. `gliobench evaluate` makes some.")
         raise InputError(f"{self.path} is not a run folder: it has no result.json. Runs are under ./runs.")
 
-    def training_result(self) -> Result:
-        """The result, for work that needs the run's own weights."""
-        if (result := self.result()).evaluates:
+    @property
+    def has_training_copy(self) -> bool:
+        """Whether this is a tuned run that keeps the weights and the records of the run that it was made from."""
+        return self.training_copy.is_dir()
+
+    @property
+    def training(self) -> "RunFolder":
+        """Where the records of the training are. A tuned run's own split holds only its test part."""
+        return RunFolder(self.training_copy) if self.has_training_copy else self
+
+    @property
+    def records(self) -> list[Path]:
+        """The files that say how the weights were trained, and on whom."""
+        return [self.split_file, self.patients_file, self.result_file]
+
+    def result_with_weights(self) -> Result:
+        """The result, for work that needs the run's weights."""
+        result = self.result()
+        if not result.evaluates:
+            return result
+        if not result.tuned_on_val:
             raise InputError(f"{self.path} is an evaluation, and holds no weights. Give the run that it was made from.")
-        return result
+        if not (self.has_training_copy and all(path.exists() for path in self.training.records)):
+            raise InputError(
+                f"{self.path} has tuned settings, but lacks the weights or the record of their training.\n"
+                "If `tune` wrote it, give the same `gliobench tune` command again, which adds them. "
+                "If `evaluate` did, give the tuned run that it was made from."
+            )
+        return result.replace(network_probe=self.training.result().network_probe)
 
     def scores(self) -> Scores:
         result = self.result()
@@ -98,6 +123,10 @@ class RunFolder:
 
     def memberships(self) -> dict[str, Membership]:
         return PatientsFile.read(self.patients_file).cases
+
+    def all_memberships(self) -> dict[str, Membership]:
+        """For a tuned run, also of the cases that its weights trained and validated on."""
+        return self.memberships() | self.training.memberships()
 
     def stored_plan(self) -> Plan | None:
         return Plan.read(self.plan_file) if self.plan_file.exists() else None

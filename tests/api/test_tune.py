@@ -1,9 +1,12 @@
 import shutil
+import zipfile
+from contextlib import chdir
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import pytest
+import torch
 
 import gliobench
 from gliobench import InputError
@@ -12,9 +15,13 @@ from gliobench.config.official_cases import training_folds
 from gliobench.config.protocols import PROTOCOLS
 from gliobench.data.splits import Split, with_val_part
 from gliobench.inference.segmenter import Predictor
-from gliobench.inference.tuning import ascend, ranked_means
+from gliobench.inference.tuning import Choice, ascend, ranked_means
+from gliobench.pipeline import tuning
+from gliobench.pipeline.ensemble import Ensemble
+from gliobench.portal.editions import PORTALS
+from gliobench.reporting.commands import command
 from gliobench.results.folder import RunFolder
-from tests.support import BRIEF, link_case, load, rewrite, save
+from tests.support import BRIEF, MODALITIES, link_case, load, rewrite, save
 
 TINY = {"model.width": 2, "model.levels": 2, "data.patch": 16, "train.validations": 0, "optimizer.lr": 0.05}
 
@@ -68,6 +75,99 @@ def test_the_command_says_what_it_chose_and_leaves_the_run_alone(brief_run, caps
         gliobench.tune(tuned)
 
 
+# Every lesion is smaller than this, so a map that was made with these settings is empty.
+ERASING = {"infer.threshold": 0.3, "post.min_lesion_mm3.wt": 10**9}
+
+
+def choose_erasing(*_):
+    return Choice(settings=ERASING, cases=3, before={}, after={})
+
+
+@pytest.fixture(scope="module")
+def erasing(brief_run, tmp_path_factory):
+    """A tuned run whose first run is gone. Not to be changed."""
+    folder = tmp_path_factory.mktemp("tuned")
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tuning, "_choose", choose_erasing)
+        tuned = gliobench.tune(shutil.copytree(brief_run.folder, "first"), out=folder / "tuned", cache="cache")
+        shutil.rmtree("first")
+    return tuned
+
+
+def test_tuned_settings_reach_predictions_and_packages(erasing, brief_run, phantoms):
+    case = cases_of(brief_run, "test")[0]
+    link_case(phantoms / case, Path("new"), case)
+    package = gliobench.package(erasing, out="package")
+    for out, source in (("first", brief_run), ("tuned", erasing), ("packaged", package)):
+        gliobench.predict(source, data="new", out=out)
+        assert load(Path(out, f"{case}.nii.gz")).any() == (source is brief_run)
+    assert b"Toy_0" not in Path("package/gliobench-package.json").read_bytes()
+
+
+def test_tuned_settings_reach_a_submission(erasing, brief_run, phantoms):
+    case = PORTALS["brats2021"].cases[0]
+    for modality in MODALITIES:
+        scan = np.pad(load(phantoms / f"Toy_000/Toy_000_{modality}.nii.gz"), [(96, 96), (92, 92), (55, 56)])
+        save(Path(f"data/{case}_{modality}.nii.gz"), scan)
+    for source in (brief_run, erasing):  # with one cache, where the first run's predictions are kept
+        gliobench.submit(source, "brats2021", data="data", out="upload.zip", partial=True)
+        with zipfile.ZipFile("upload.zip") as upload:
+            assert load(Path(upload.extract(f"{case}.nii.gz"))).any() == (source is brief_run)
+
+
+def test_a_tuned_run_and_its_package_stay_open_and_know_whom_they_met(erasing, brief_run, phantoms):
+    for out, source in (("of-run", erasing), ("of-package", gliobench.package(erasing, out="package"))):
+        again = gliobench.evaluate(source, "toy", data=phantoms, out=out)
+        assert list(again.scores.cases) == cases_of(brief_run, "test")
+        assert again.scores == erasing.scores
+        assert (again.result.division, again.result.tuned_on_val) == ("open", True)
+    assert gliobench.evaluate(erasing, "toy", data=phantoms, settings={"infer.threshold": 0.4}).result.ranked is False
+    assert command(erasing.result) == "gliobench tune RUN"
+    assert command(again.result.replace(data_digest="other")).startswith("gliobench evaluate RUN toy")
+
+
+def test_the_weights_of_a_tuned_run_cannot_be_declared_for_another_fold(erasing, phantoms):
+    with pytest.raises(InputError, match="it met those of"):
+        gliobench.evaluate(
+            erasing.folder / "model.safetensors",
+            "toy",
+            data=phantoms,
+            model="scenet",
+            recipe="toy",
+            settings=BRIEF,
+            fold=1,
+        )
+
+
+def test_verify_checks_a_tuned_runs_weights_and_its_record_of_training(erasing):
+    assert {check.outcome for check in gliobench.verify(erasing).checks} == {"passed"}
+    patients = shutil.copytree(erasing.folder, Path("edited")) / "training/patients.json"
+    patients.write_text(patients.read_text().replace('"val"', '"test"'))
+    failed = {check.name: check.detail for check in gliobench.verify("edited").checks if check.outcome == "failed"}
+    assert list(failed) == ["Checksums", "Result"]
+    assert all("training/patients.json" in detail for detail in failed.values())
+
+
+def test_a_folder_tuned_without_weights_opens_and_gets_them_from_the_same_command(brief_run, monkeypatch):
+    monkeypatch.setattr(tuning, "_choose", choose_erasing)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(tuning, "_copy_training", lambda *_: None)
+        old = gliobench.tune(brief_run, out="tuned")
+    assert gliobench.verify("tuned").ok
+    with pytest.raises(InputError, match=r"lacks the weights(?s:.*)`gliobench tune` command again"):
+        gliobench.package("tuned", out="package")
+    assert gliobench.tune(brief_run, out="tuned") == old
+    assert gliobench.package("tuned", out="package").networks == 1
+    assert {check.outcome for check in gliobench.verify("tuned").checks} == {"passed"}
+
+
+def test_an_ensemble_says_when_tuned_settings_go_unused(erasing, brief_run, caplog):
+    Ensemble([erasing, brief_run], torch.device("cpu"))
+    assert "first member's" not in caplog.text
+    Ensemble([brief_run, erasing], torch.device("cpu"))
+    assert "first member's threshold" in caplog.text
+
+
 def test_a_cross_validation_needs_a_val_share(phantoms):
     by_fold = {fold: case for case, fold in training_folds("brats2021").items()}
     for source, case in zip(sorted(phantoms.iterdir()), list(by_fold.values())[:3], strict=False):
@@ -86,6 +186,7 @@ def test_a_cross_validation_needs_a_val_share(phantoms):
         tuned = gliobench.tune(run, out=out)
         assert list(tuned.choices) == [fold.result.fold for fold in run.folds]
         assert gliobench.load(tuned).scores.cases.keys() == run.scores.cases.keys()
+        assert len(Ensemble(tuned, torch.device("cpu")).members) == len(run.folds)
 
 
 def test_other_data_is_refused(cohort, phantoms):
