@@ -9,11 +9,14 @@ from typing import Any, Literal
 
 import torch
 
+from gliobench.config.schema import is_toml
 from gliobench.config.task import find_task
 from gliobench.errors import InputError, counted, missing_extra
 from gliobench.io.files import PathLike
+from gliobench.reporting.phrases import listed
 from gliobench.results.folder import RunFolder
 from gliobench.runtime.process_state import process_state_restored
+from gliobench.sweeping.absent_data import tasks_without_data
 from gliobench.sweeping.job_queue import LOGS, JobQueue
 from gliobench.sweeping.jobs import Failure, Job
 from gliobench.sweeping.local import run_locally, worker_devices
@@ -33,6 +36,8 @@ class Sweep:
     jobs: list[Job]
     """The jobs that were still unfinished when the sweep started."""
     failures: list[Failure]
+    left_out: dict[str, str]
+    """The tasks of a shipped sweep that there is no data for, each with the reason."""
 
 
 def sweep(
@@ -56,6 +61,8 @@ def sweep(
 ) -> Sweep:
     """Train every unfinished run of a sweep, under `./runs`. If one run fails, the others continue.
 
+    A shipped sweep leaves out the tasks that there is no data for, and says so. Tasks that you name must have data.
+
     Args:
         file: A TOML file, or a name from `gliobench list sweeps`.
         data: The folder of scans. If it has a subfolder named after a task, that task uses the subfolder.
@@ -77,12 +84,17 @@ def sweep(
         raise missing_extra("--cluster", "slurm")
     if (slurm and not cluster) or (workers is not None and (cluster or workers < 1)):
         raise InputError("Give either --workers, of at least 1, or --cluster with its --slurm parameters.")
-    is_toy = all(find_task(task).phantoms for spec in specs for task in spec.tasks)
+    wanted = [find_task(task) for task in dict.fromkeys(task for spec in specs for task in spec.tasks)]
+    is_toy = all(task.phantoms for task in wanted)
     devices = [] if cluster else worker_devices(device, workers, cpu_will_do=is_toy)
+
+    left_out = {} if run or tasks or is_toml(file) else tasks_without_data(wanted, data)
+    if left_out:
+        log.warning(f"Leaving out {listed(list(left_out))}, for lack of data.")
 
     queue = JobQueue(data, cache, partial)
     with process_state_restored(torch.device("cpu")):  # planning builds each network, to check it
-        rows = [queue_evaluations(queue, spec, run, tasks) if run else queue.add(spec) for spec in specs]
+        rows = [queue_evaluations(queue, spec, run, tasks) if run else queue.add(spec, left_out) for spec in specs]
     folders = list(dict.fromkeys(folder for table in rows for row in table for folder in row.folders))
     jobs, failures = list(queue.jobs.values()), list(queue.failures.values())
     to_do = {folder for job in jobs for folder in job.commands}
@@ -97,4 +109,5 @@ def sweep(
     elif not dry_run and jobs:
         failures += run_locally(jobs, devices)
     tables = {spec.title or str(file): summarise(spec, spec_rows) for spec, spec_rows in zip(specs, rows, strict=True)}
-    return Sweep(tables, [folder for folder in folders if RunFolder(folder).result_file.exists()], jobs, failures)
+    finished = [folder for folder in folders if RunFolder(folder).result_file.exists()]
+    return Sweep(tables, finished, jobs, failures, left_out)

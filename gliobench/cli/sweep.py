@@ -78,6 +78,9 @@ def sweep(
             print_text_table(table)
     if export:
         export_sweep(result.tables, export)
+    if result.left_out:
+        absent = [f"{task}: {reason}" for task, reason in result.left_out.items()]
+        print(f"\nLeft out, for lack of data:{bulleted(absent)}Add such a folder, and the same command runs it.")
     if result.failures:
         reasons = [
             f"{failure.job}: {failure.reason}" + (f"\nSee {failure.log}" if failure.log else "")

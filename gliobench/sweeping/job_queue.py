@@ -1,5 +1,6 @@
 """Expanding a sweep's combinations into run folders, and queueing a job for each unfinished run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -28,6 +29,7 @@ LOGS = RUNS / "logs"
 class CombinationRuns:
     combination: Combination
     folders: list[Path]
+    lacks_data: bool = False
 
 
 @dataclass
@@ -40,12 +42,16 @@ class JobQueue:
     """The combinations that cannot start, keyed by the error message."""
     _cohorts: dict[str, Cohort | InputError] = field(default_factory=dict)
 
-    def add(self, spec: SweepSpec) -> list[CombinationRuns]:
+    def add(self, spec: SweepSpec, left_out: Collection[str]) -> list[CombinationRuns]:
+        """The tasks in `left_out` get their rows, but no jobs."""
         folds: list[Fold] = [*spec.folds] if spec.folds else [None]
         for fold in folds:
             check_fold(fold)
         rows = []
         for combination in spec.combinations():
+            if combination.task in left_out:
+                rows.append(CombinationRuns(combination, [], lacks_data=True))
+                continue
             try:
                 rows.append(self._add_combination(combination, spec, folds))
             except InputError as error:

@@ -40,7 +40,15 @@ class SweepTable(TextTable):
         return TextTable(table.header, [list(row) for row in rows])
 
     def unfinished(self) -> list[str]:
-        return [self._name(row.combination) for row in self.combinations if not _finished_runs(row.folders)]
+        """The rows that have not been run, each with its task if there are several, then the tasks without data."""
+        has_several_tasks = len({row.combination.task for row in self.combinations}) > 1
+        waiting = [row.combination for row in self.combinations if not (row.lacks_data or _finished_runs(row.folders))]
+        names = [
+            f"{self._name(row)} on {_without_folder(row.task)}" if has_several_tasks else self._name(row)
+            for row in waiting
+        ]
+        left_out = dict.fromkeys(row.combination.task for row in self.combinations if row.lacks_data)
+        return names + [f"every row on {task} (no data)" for task in left_out]
 
     def studies(self, title: str) -> list[Study]:
         """A study for each set of test cases. Only rows on the same cases can be compared."""
@@ -85,8 +93,9 @@ def summarise(spec: SweepSpec, rows: list[CombinationRuns]) -> SweepTable:
             "Task": _without_folder(row.combination.task),
         }
         finished: list[LeaderboardRow | None] = [*_finished_rows(row.folders)]
+        status = "not run: no data" if row.lacks_data else "not run"
         for pooled in finished or [None]:
-            figures = _measured_cells(pooled) if pooled else {"Status": "not run"}
+            figures = _measured_cells(pooled) if pooled else {"Status": status}
             lines += [identity | figures | _published_cells(score, pooled) for score in matches] or [identity | figures]
     table = TextTable.of(lines + [_published_cells(score, None) for score in published if score not in matched])
     return SweepTable(table.header, table.rows, rows, _settings_text(spec.set))

@@ -13,11 +13,12 @@ import gliobench
 from gliobench import InputError
 from gliobench.analysis.published import shipped_scores
 from gliobench.cli import main
+from gliobench.config.official_cases import training_folds
 from gliobench.models.registry import find_model
 from gliobench.sweeping import local
-from gliobench.sweeping.paper_tables import export_sweep
+from gliobench.sweeping.paper_tables import export_sweep, shown_tables
 from gliobench.sweeping.spec import find_specs, shipped_sweeps
-from tests.support import BRIEF, children_of
+from tests.support import BRIEF, children_of, link_case
 
 DIVERGES = {"optimizer.lr": [1e30, 1e-3]}
 
@@ -55,6 +56,55 @@ def test_a_failure_stops_no_other_run_and_what_is_finished_is_skipped(cohort, ca
     for export in ("set.csv", "set.md", "set.tex"):
         export_sweep(again.tables, Path(export))
         assert "train.steps=4" in Path(export).read_text()
+
+
+@pytest.fixture
+def only_brats2020(phantoms):
+    by_fold = {fold: case for case, fold in training_folds("brats2020").items()}
+    for source, case in zip(sorted(phantoms.iterdir()), by_fold.values(), strict=False):
+        link_case(source, Path("data/MICCAI_BraTS2020_TrainingData"), case)
+
+
+def plan_table4(**options):
+    return gliobench.sweep("deepglioseg-table4", recipes=["toy"], dry_run=True, **options)
+
+
+def test_rows_that_have_not_run_are_named_with_their_task():
+    planned = plan_table4()
+    assert (len(planned.failures) > 0, planned.left_out) == (True, {})  # there is no data at all
+    caption, _ = next(shown_tables(planned.tables))
+    for task in ("brats2019", "brats2020", "brats2021", "zzh"):
+        for volume in (100, 500, 1000):
+            assert caption.count(f"deepglioseg (post.min_enhancing={volume}) on {task}") == 1
+
+
+def test_a_shipped_sweep_runs_what_there_is_data_for_and_says_what_it_left_out(only_brats2020, capsys):
+    main(["sweep", "deepglioseg-table4", "--recipe", "toy", "--partial", "--dry-run", "--export", "table.csv"])
+    printed = capsys.readouterr().out
+    assert set(re.findall(r"gliobench run \S+ (\S+)", printed)) == {"brats2020"}
+    ending = printed.partition("Left out, for lack of data:")[2]
+    for task in ("brats2019", "brats2021", "zzh"):
+        assert f"every row on {task} (no data)" in printed
+        assert f"{task}: data holds other cohorts" in ending
+    assert "is not public" in ending
+    assert Path("table.csv").read_text().count("not run: no data") >= 9
+
+
+def test_data_that_is_incomplete_or_was_asked_for_is_not_left_out(only_brats2020):
+    Path("data/zzh").mkdir()
+    incomplete = plan_table4()
+    assert list(incomplete.left_out) == ["brats2019", "brats2021"]
+    assert [failure.job for failure in incomplete.failures] == ["deepglioseg on brats2020", "deepglioseg on zzh"]
+    tasks = ["brats2020", "brats2021"]
+    own_file = gliobench.sweep(sweep_file(tasks=tasks), partial=True, dry_run=True)
+    for named in (plan_table4(tasks=tasks, partial=True), own_file):
+        assert (named.left_out, [failure.job.split()[-1] for failure in named.failures]) == ({}, ["brats2021"])
+
+
+def test_the_private_cohort_alone_is_run_from_a_folder_of_any_name(cohort):
+    planned = plan_table4(data=cohort, partial=True)
+    assert (list(planned.left_out), planned.failures) == (["brats2019", "brats2020", "brats2021"], [])
+    assert ["-zzh-" in job.name for job in planned.jobs] == [True]
 
 
 def test_every_gpu_gets_a_worker(monkeypatch):
