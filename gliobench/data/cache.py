@@ -117,6 +117,7 @@ def _prepare(case: Case, cache: Path, afresh: bool = False) -> CachedCase | list
         return [
             f"{case.label} covers the whole brain, so it is a brain mask or a map of healthy tissue, and no tumour."
         ]
-    with atomic_write(path) as draft, draft.open("wb") as file:
+    # An entry that a power cut has torn fails its checksums and is made again, so waiting for the disk gains nothing.
+    with atomic_write(path, flush=False) as draft, draft.open("wb") as file:
         file.writelines(parts)
     return CachedCase(case, path, summary)

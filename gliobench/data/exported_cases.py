@@ -11,7 +11,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from gliobench.config.labels import MODALITIES, LabelScheme
 from gliobench.data.cache import CachedCase
-from gliobench.data.label_maps import encode_label_map, whole_labels
+from gliobench.data.label_maps import encode_label_map, tissues_of
 from gliobench.io.nifti import TOLERANCE_MM, Geometry, aligned, encode_volume, read_volume, read_volumes
 
 Content = bytes | Path
@@ -42,7 +42,7 @@ def exported_case(cached: CachedCase, source: LabelScheme, target: LabelScheme) 
         files[path] = encode_volume(voxels.astype(voxels.dtype.newbyteorder("="), copy=False), grid)
     if case.label:
         values = aligned(read_volume(case.label), own_grid, case.id, assume_aligned=False)
-        tissues = np.array(source.tissues, np.uint8)[whole_labels(values, str(case.label))]
+        tissues = tissues_of(values, source, str(case.label))
         files[label_path(case.id)] = encode_label_map(tissues, grid, target)
     return files
 

@@ -19,14 +19,15 @@ _DRAFT_NAME = ".gliobench-{}.draft"
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary file to write. It replaces `path` only once it is complete and flushed to disk."""
+def atomic_write(path: Path, flush: bool = True) -> Iterator[Path]:
+    """Yield a temporary file to write. It replaces `path` only once it is complete and, with `flush`, on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(_DRAFT_NAME.format(uuid.uuid4().hex))
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        if flush:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         if error.errno is None or error.filename not in (None, str(draft), draft):

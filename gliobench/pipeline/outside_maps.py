@@ -7,14 +7,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from gliobench.config.labels import LabelScheme
 from gliobench.config.protocols import find_protocol
 from gliobench.config.task import Task
 from gliobench.data.cohort import Cohort
 from gliobench.data.discovery import LabelMaps, label_maps_in
-from gliobench.data.label_maps import encode_label_map, whole_labels
+from gliobench.data.label_maps import encode_label_map, tissues_of
 from gliobench.data.splits import Split
 from gliobench.errors import InputError, abridged, bulleted, counted
 from gliobench.io.archives import Readable, is_archive
@@ -90,7 +88,7 @@ class OutsideMaps:
         def rewrite(case: str) -> bytes:
             grid = cohort.cases[case].summary.geometry
             values = aligned(read_volume(files[case]), grid, case, self.assume_aligned)
-            tissues = np.array(scheme.tissues, np.uint8)[whole_labels(values, str(files[case]))]
+            tissues = tissues_of(values, scheme, str(files[case]))
             return encode_label_map(tissues, grid, target)
 
         return dict(zip(files, map_ahead(rewrite, files, jobs), strict=True))
