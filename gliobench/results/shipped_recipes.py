@@ -21,9 +21,10 @@ def shipped_recipe(owner: str, name: str, version: int) -> Recipe | None:
         table = flatten(tables[name])
     else:
         return None
-    if table.pop("version") != version:
-        if (earlier := shipped_table("history").get(str(version))) is None:
-            return None
+    if not 1 <= version <= (latest := table.pop("version")):
+        return None
+    for number in reversed(range(version, latest)):
+        earlier = shipped_table("history").get(str(number), {})
         table |= flatten(earlier.get("base", {})) | flatten(earlier.get(name, {}))
     return Recipe.parse(nest(table), "recipe")
 

@@ -122,6 +122,7 @@ def trained(scans, tmp_path_factory):
     """A narrow SCENet that sees what `paper` sees, 128 mm anywhere in the brain's box, at 2 mm."""
     folder = tmp_path_factory.mktemp("trained")
     settings = {"data.patch": 64, "data.tumour_share": 0, "train.batch": 1, "train.steps": 600, "train.validations": 0}
+    settings |= {"infer.blend": "uniform"}  # as the peer blends
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         run = gliobench.run(

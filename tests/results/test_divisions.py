@@ -116,7 +116,7 @@ def test_every_shipped_model_can_enter_the_closed_table_of_common(finished, mode
 
 
 def test_a_shared_recipe_changes_only_with_its_version():
-    """If this fails, raise the version in base.toml, and put the old values into history.toml."""
+    """If this fails, raise the recipe's version, and put the old values into history.toml."""
     found = {
         version: digest(
             [shipped_recipe("", name, version).model_dump(exclude_defaults=True) for name in SHARED_RECIPES]
@@ -124,6 +124,10 @@ def test_a_shared_recipe_changes_only_with_its_version():
         for version in (1, 2)
     }
     assert found == {1: "340edc4ae071", 2: "76747b35dbd5"}
+    latest = {name: find_model("scenet").with_recipe(name).recipe_version for name in SHARED_RECIPES}
+    assert latest == {"common": 2, "nnunet": 2, "quick": 3, "toy": 2}
+    assert digest(shipped_recipe("", "quick", 3).model_dump(exclude_defaults=True))[:12] == "78103ac1d6f7"
+    assert shipped_recipe("", "common", 3) is None
 
 
 def test_records_of_version_1_are_held_to_the_recipe_of_their_day(oldest_records):
