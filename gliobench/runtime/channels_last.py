@@ -1,4 +1,4 @@
-"""The channels-last memory format, which tensor cores and oneDNN compute in, and faster norm layers for it."""
+"""The channels-last memory format, which tensor cores and oneDNN compute in, and faster layers for it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,15 +11,31 @@ _MIN_CHANNELS_TO_VECTORISE = 16
 
 
 def channels_last(network: nn.Module) -> None:
-    """Convert `network` in place. Its weights keep their names and values, and its norm layers their formulas."""
+    """Convert `network` in place. Its weights keep their names and values, and its layers their formulas."""
     network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-    for norm in network.modules():
-        if type(norm) is nn.InstanceNorm3d and not norm.track_running_stats:
-            norm.__class__ = _InstanceNorm
-        elif type(norm) is nn.GroupNorm and norm.num_groups == norm.num_channels:
-            norm.__class__ = _PerChannelGroupNorm
-        elif type(norm) is nn.BatchNorm3d and norm.num_features < _MIN_CHANNELS_TO_VECTORISE:
-            norm.__class__ = _NarrowBatchNorm
+    for layer in network.modules():
+        if type(layer) is nn.InstanceNorm3d and not layer.track_running_stats:
+            layer.__class__ = _InstanceNorm
+        elif type(layer) is nn.GroupNorm and layer.num_groups == layer.num_channels:
+            layer.__class__ = _PerChannelGroupNorm
+        elif type(layer) is nn.BatchNorm3d and layer.num_features < _MIN_CHANNELS_TO_VECTORISE:
+            layer.__class__ = _NarrowBatchNorm
+        elif type(layer) is nn.Conv3d and _is_pointwise(layer):
+            layer.__class__ = _PointwiseConv
+
+
+def _is_pointwise(convolution: nn.Conv3d) -> bool:
+    is_one_voxel = convolution.kernel_size == convolution.stride == (1, 1, 1) and convolution.padding == (0, 0, 0)
+    return is_one_voxel and convolution.groups == 1
+
+
+class _PointwiseConv(nn.Conv3d):
+    """On one CPU thread in float32, torch's kernel for it returns channels first, which slows every layer after it."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or torch.is_autocast_enabled("cpu") or torch.get_num_threads() > 1:
+            return super().forward(x)
+        return F.linear(x.movedim(-4, -1), self.weight.flatten(1), self.bias).movedim(-1, -4)
 
 
 def _normalise_per_sample(norm: nn.InstanceNorm3d | nn.GroupNorm, x: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Every way of going faster or saving memory, against the plain way."""
 
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -44,6 +46,16 @@ def test_norms_keep_the_layout_both_ways(norm):
     assert all(
         tensor.is_contiguous(memory_format=torch.channels_last_3d) for tensor in (y, *torch.autograd.grad(y, x, y))
     )
+
+
+def test_a_pointwise_convolution_keeps_the_layout_on_one_thread(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
+    plain = nn.Conv3d(4, 6, 1)
+    fast, x = CPU.place(deepcopy(plain)), torch.randn(2, 4, 5, 6, 7).contiguous(memory_format=torch.channels_last_3d)
+    assert fast(x).is_contiguous(memory_format=torch.channels_last_3d)
+    torch.testing.assert_close(fast(x), plain(x))
+    torch.testing.assert_close(fast(x[0]), plain(x[0]))
 
 
 def learn(toy, model, settings):
