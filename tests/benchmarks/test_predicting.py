@@ -13,6 +13,7 @@ from monai.inferers import sliding_window_inference
 
 import gliobench
 from gliobench.config.labels import SCHEMES
+from gliobench.data.boxes import Window
 from gliobench.data.cache import prepare_cases
 from gliobench.inference.cost import count_cost
 from gliobench.inference.segmenter import write_predictions
@@ -30,7 +31,7 @@ SLIDING_WINDOW = {"infer.tiled": True}
 
 
 def by_monai(predictor, folder, out):
-    """With autocast, over the brain's box where the recipe allows, and with the plain network."""
+    """At our precision, over the brain's box where the recipe allows, and with the plain network."""
     recipe, hardware = predictor.recipe, predictor.hardware
     network, stride = plainly(predictor.network).eval(), recipe.data.stride
     reading = T.Compose(peers.monai_loading("image", crop=recipe.infer.field == "brain"))
@@ -70,6 +71,11 @@ def by_gliobench(ensemble, cohort, out):
     return predict
 
 
+@pytest.fixture
+def alike(is_rehearsal):
+    return ALIKE | ({"data.stride": 2, "data.patch": 64} if is_rehearsal else {})
+
+
 @pytest.fixture(scope="module")
 def maps(tmp_path_factory):
     return tmp_path_factory.mktemp("maps")
@@ -79,15 +85,11 @@ def maps(tmp_path_factory):
 @pytest.mark.parametrize(
     ("model", "contender"),
     [
-        *(
-            (model, contender)
-            for model in ("scenet", "deepglioseg", "dynunet")
-            for contender in ("MONAI, autocast", "gliobench")
-        ),
+        *((model, contender) for model in ("scenet", "deepglioseg", "dynunet") for contender in ("MONAI", "gliobench")),
         ("scenet", "gliobench, in one pass"),
     ],
 )
-def test_predicting(race, scans, device, maps, model, contender):
+def test_predicting(race, scans, device, maps, alike, model, contender):
     """Untrained weights at full size. `gliobench` uses the same windows as the peer, and must give the same labels."""
     on_gpu = device.type == "cuda"
     for source in sorted(scans.iterdir())[: 4 if on_gpu else 1]:
@@ -95,33 +97,33 @@ def test_predicting(race, scans, device, maps, model, contender):
     cohort, out = gliobench.prepare("custom"), maps / model / contender
     out.parent.mkdir(exist_ok=True)
     save_weights(Experiment.of(model, "custom", None, None, seed=0).network(), Path("net.safetensors"))
-    ensemble = Ensemble("net.safetensors", device, ALIKE | ({} if "one pass" in contender else SLIDING_WINDOW), model)
+    ensemble = Ensemble("net.safetensors", device, alike | ({} if "one pass" in contender else SLIDING_WINDOW), model)
     ours = contender.startswith("gliobench")
     work = by_gliobench(ensemble, cohort, out) if ours else by_monai(next(iter(ensemble)), Path("data"), out)
     rounds = 2 if on_gpu or model != "scenet" else 1
     race(f"Predicting a case with {model}", contender, work, len(cohort.cases), rounds=rounds, on_device=True)
     for case in cohort.cases if contender == "gliobench" else ():
         brain = load(f"data/{case}/{case}_t1.nii.gz") > 0
-        own, theirs = (load(folder / f"{case}.nii.gz")[brain] for folder in (out, maps / model / "MONAI, autocast"))
+        own, theirs = (load(folder / f"{case}.nii.gz")[brain] for folder in (out, maps / model / "MONAI"))
         assert (own == theirs).mean() > 0.95  # untrained, many voxels are within rounding of the threshold
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet"])
-def test_floor(floor, model, prepared):
+def test_floor(floor, alike, model, prepared):
     recipe, first = (
-        MODELS[model].with_recipe(settings=ALIKE | SLIDING_WINDOW).recipe,
+        MODELS[model].with_recipe(settings=alike | SLIDING_WINDOW).recipe,
         next(iter(prepared.cases.values())),
     )
-    sides = first.summary.field(recipe.infer.field).shape
-    floor(f"Predicting a case with {model}", count_cost(MODELS[model], recipe, sides, recipe.infer).macs)
+    sides = Window.spanning(first.summary.field(recipe.infer.field), recipe.data.stride).shape
+    floor(f"Predicting a case with {model}", count_cost(MODELS[model], recipe, sides=sides, infer=recipe.infer).macs)
 
 
 @pytest.fixture(scope="module")
 def trained(scans, tmp_path_factory):
     """A narrow SCENet that sees what `paper` sees, 128 mm anywhere in the brain's box, at 2 mm."""
     folder = tmp_path_factory.mktemp("trained")
-    settings = {"data.patch": 64, "data.tumour_share": 0, "train.batch": 1, "train.steps": 600, "train.validations": 0}
+    settings = {"data.patch": 64, "data.tumour_share": 0, "train.batch": 1, "train.steps": 200, "train.validations": 0}
     settings |= {"infer.blend": "uniform"}  # as the peer blends
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -135,7 +137,7 @@ def trained(scans, tmp_path_factory):
 
 
 @needs_real_data
-@pytest.mark.parametrize("contender", ["MONAI, autocast", "gliobench"])
+@pytest.mark.parametrize("contender", ["MONAI", "gliobench"])
 def test_one_pass_with_trained_weights(race, trained, device, contender):
     cohort = gliobench.prepare("custom", data=trained / "unseen")
     ensemble = Ensemble(trained / "run", device, {"infer.tiled": False})

@@ -53,11 +53,13 @@ LOSSES = {
 AUGMENT = {"flip.p": 0.5, "intensity.p": 1, "intensity.scale": 0.1, "noise.p": 0, "drop_modality.p": 0}
 
 
-def experiment(model, device, changes=None):
-    settings = {"data.patch": 128 if device.type == "cuda" else 64, "data.field": "brain", "data.tumour_share": 0}
+@pytest.fixture
+def experiment(model, device, is_rehearsal):
+    side = 128 if device.type == "cuda" else 32 if is_rehearsal else 64
+    settings = {"data.patch": side, "data.field": "brain", "data.tumour_share": 0}
     settings |= {"augment.warp.p": int(model == "deepglioseg"), "augment.warp.axis_p": 1}
     settings |= {f"augment.{key}": value for key, value in AUGMENT.items()}
-    return Experiment.of(model, "custom", None, settings | (changes or {}), seed=0)
+    return lambda changes: Experiment.of(model, "custom", None, settings | changes, seed=0)
 
 
 def group_of(model, recipe):
@@ -88,10 +90,12 @@ def train(race, model, device):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-def test_monai(train, model, mixed, scans, hardware):
-    if hardware.device.type == "cuda" and not mixed:
+def test_monai(train, experiment, model, mixed, scans, hardware):
+    if hardware.device.type == "cuda" and hardware.precision != "float32" and not mixed:
         pytest.skip("float32 is no peer on a GPU")
-    chosen = experiment(model, hardware.device)
+    if mixed and hardware.precision == "float32":
+        pytest.skip("this hardware has no 16-bit arithmetic")
+    chosen = experiment({})
     recipe, network = chosen.method.recipe, plainly(chosen.network()).to(hardware.device)
     optimizer, autocast = (
         build_optimizer(network, recipe.optimizer),
@@ -119,10 +123,10 @@ def test_monai(train, model, mixed, scans, hardware):
 
 
 @pytest.mark.parametrize("option", ["", "recompute", "compile"])
-def test_gliobench(train, model, option, prepared, hardware):
+def test_gliobench(train, experiment, model, option, prepared, hardware):
     if option == "compile" and (hardware.device.type, model) not in [("cuda", "scenet"), ("cuda", "deepglioseg")]:
         pytest.skip("compiling takes minutes, and is for the papers' networks on a GPU")
-    chosen = experiment(model, hardware.device, {f"train.{option}": True} if option else {})
+    chosen = experiment({f"train.{option}": True} if option else {})
     recipe = chosen.method.recipe
     learner = Learner(chosen.network(), recipe, hardware)
     batches = Sampler(list(prepared.cases.values()), prepared.scheme, recipe, 0, hardware).batches(range(100))
@@ -142,16 +146,15 @@ def test_gliobench(train, model, option, prepared, hardware):
         train(f"gliobench, train.{option}" if option else "gliobench", recipe, step, waiting)
 
 
-def test_floor(floor, model, device):
-    chosen = experiment(model, device)
+def test_floor(floor, experiment, model):
+    chosen = experiment({})
     recipe = chosen.method.recipe
-    floor(
-        group_of(model, recipe), 3 * count_cost(chosen.method.model, recipe, recipe.data.patch).macs
-    )  # backward is twice forward
+    forward = count_cost(chosen.method.model, recipe, sides=recipe.data.patch).macs
+    floor(group_of(model, recipe), 3 * forward)  # backward is twice forward
 
 
-def test_both_sides_have_the_same_loss(model, prepared, device):
-    chosen, exact = experiment(model, device, {"data.patch": 64}), Hardware(device, "float32")
+def test_both_sides_have_the_same_loss(experiment, model, prepared, device):
+    chosen, exact = experiment({"data.patch": 64}), Hardware(device, "float32")
     recipe, network = chosen.method.recipe, chosen.network().eval()
     samples = Sampler(list(prepared.cases.values()), prepared.scheme, recipe, 0, exact).batch(0)
     scans, tissues = to_batch(samples, recipe.data.patch, exact)
