@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Sequence
 
 from gliobench.config.labels import regions_in
-from gliobench.config.protocols import LesionWise, OneToOne, Protocol, find_protocol
+from gliobench.config.protocols import Protocol, find_protocol
 from gliobench.reporting.phrases import listed
+from gliobench.reporting.rules import rules
 from gliobench.results.record import Record
 from gliobench.scoring.table import METRIC_TITLES, region_key
 
@@ -51,22 +52,5 @@ def legend(records: Sequence[Record]) -> str:
 
 def _explained(protocol: Protocol) -> str:
     ranked_by = listed([METRIC_TITLES[metric] for metric in protocol.ranked_metrics])
-    unit = "millimetres" if protocol.uses_spacing else "voxels"
-    sentences = [
-        f"Protocol {protocol.name} ranks by {ranked_by}.",
-        f"Dice is the overlap, from 0 to 1. HD95 is a distance between surfaces, in {unit}: lower is better.",
-    ]
-    if protocol.penalty is None:
-        sentences.append("Where only one of the two maps has a region, its HD95 is left out.")
-    else:
-        penalty = "the volume's diagonal" if protocol.penalty == "diagonal" else f"{protocol.penalty:g}"
-        sentences.append(f"Where only one of the two maps has a region, its HD95 is {penalty}.")
-    if not protocol.scores_absent_regions:
-        sentences.append("A region that neither map has is left out.")
-    if protocol.nsd:
-        sentences.append(f"NSD is the share of the two surfaces that lie within that many {unit} of each other.")
-    if isinstance(protocol.lesions, LesionWise):
-        sentences.append("A lesion score is a mean over lesions, in which a missed or false one gets the worst value.")
-    if isinstance(protocol.lesions, OneToOne):
-        sentences.append("Lesion F1 falls with every missed or false lesion.")
-    return " ".join(sentences)
+    directions = "Dice is the overlap, from 0 to 1. HD95 is a distance, so lower is better."
+    return " ".join([f"Protocol {protocol.name} ranks by {ranked_by}.", directions, *rules(protocol, protocol.metrics)])

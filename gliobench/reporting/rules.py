@@ -1,4 +1,4 @@
-"""A protocol's definitions in words, for a report's legend and a paper's methods."""
+"""A protocol's definitions in words, for a leaderboard's legend, a report and a paper's methods."""
 
 from collections.abc import Collection
 

@@ -167,12 +167,15 @@ def test_variants_of_one_model_have_their_own_labels_in_the_figure(make_record):
 @pytest.mark.parametrize(
     ("protocol", "phrases"),
     [
-        ("brats2019", ["ranks by Dice and HD95.", "its HD95 is left out"]),
-        ("brats2021", ["in millimetres", "the volume's diagonal"]),
-        ("brats2023", ["ranks by Lesion Dice and Lesion HD95.", "its HD95 is 374"]),
-        ("brats2025", ["ranks by Lesion Dice.", "its HD95 is 337", "RC resection cavity", "NSD is"]),
+        ("brats2019", ["ranks by Dice and HD95.", "only one is, Dice is 0 and HD95 is undefined"]),
+        ("brats2021", ["HD95, in mm,", "the volume's diagonal"]),
+        ("brats2023", ["ranks by Lesion Dice and Lesion HD95.", "HD95 is 374 mm"]),
+        (
+            "brats2025",
+            ["ranks by Lesion Dice.", "HD95 is 337 mm", "RC resection cavity", "NSD, the normalised surface Dice, is"],
+        ),
         ("brats2025-peds", ["ranks by Lesion Dice, Lesion NSD 0.5 and Lesion NSD 1.0.", "CC cyst"]),
-        ("brats2026-goat", ["ranks by Dice and NSD 0.5.", "in voxels", "neither map has is left out", "Lesion F1"]),
+        ("brats2026-goat", ["ranks by Dice and NSD 0.5.", "in voxels", "its scores are undefined", "Lesion F1"]),
     ],
 )
 def test_the_legend_is_that_of_the_pages_protocol(make_record, protocol, phrases):
