@@ -26,6 +26,12 @@ def device(pytestconfig):
     return pick_device(pytestconfig.option.device or "auto")
 
 
+@pytest.fixture(scope="session")
+def narrowing(pytestconfig):
+    """Settings for full-size networks. `--device cpu` only rehearses the GPU tests, for which narrow ones will do."""
+    return {"model.width": 16} if pytestconfig.option.device == "cpu" else {}
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

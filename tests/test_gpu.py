@@ -95,9 +95,9 @@ def test_toy_learning_in_float16(train, device):
     assert train(**{"train.precision": "float16"}).mean_dice > 0.8
 
 
-def test_scenets_paper_recipe_trains_within_24_gb(toy, device):
+def test_scenets_paper_recipe_trains_within_24_gb(toy, device, narrowing):
     experiment, hardware = (
-        Experiment.of("scenet", "custom", None, None, seed=0),
+        Experiment.of("scenet", "custom", None, narrowing, seed=0),
         Hardware(device, fastest_precision(device)),
     )
     recipe = experiment.method.recipe

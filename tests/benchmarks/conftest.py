@@ -36,12 +36,6 @@ def hardware(device):
 
 
 @pytest.fixture(scope="session")
-def is_rehearsal(pytestconfig):
-    """`make gpu-check DEVICE=cpu` checks the benchmarks themselves, so it gives them an eighth of the voxels."""
-    return pytestconfig.option.device == "cpu"
-
-
-@pytest.fixture(scope="session")
 def scans(tmp_path_factory):
     """Ten real cases or, where there are none, four phantoms grown to the size of real ones."""
     if REAL.is_dir():

@@ -13,7 +13,6 @@ from monai.inferers import sliding_window_inference
 
 import gliobench
 from gliobench.config.labels import SCHEMES
-from gliobench.data.boxes import Window
 from gliobench.data.cache import prepare_cases
 from gliobench.inference.cost import count_cost
 from gliobench.inference.segmenter import write_predictions
@@ -71,11 +70,6 @@ def by_gliobench(ensemble, cohort, out):
     return predict
 
 
-@pytest.fixture
-def alike(is_rehearsal):
-    return ALIKE | ({"data.stride": 2, "data.patch": 64} if is_rehearsal else {})
-
-
 @pytest.fixture(scope="module")
 def maps(tmp_path_factory):
     return tmp_path_factory.mktemp("maps")
@@ -89,15 +83,16 @@ def maps(tmp_path_factory):
         ("scenet", "gliobench, in one pass"),
     ],
 )
-def test_predicting(race, scans, device, maps, alike, model, contender):
+def test_predicting(race, scans, device, maps, narrowing, model, contender):
     """Untrained weights at full size. `gliobench` uses the same windows as the peer, and must give the same labels."""
     on_gpu = device.type == "cuda"
     for source in sorted(scans.iterdir())[: 4 if on_gpu else 1]:
         link_case(source, Path("data"), source.name)
     cohort, out = gliobench.prepare("custom"), maps / model / contender
     out.parent.mkdir(exist_ok=True)
-    save_weights(Experiment.of(model, "custom", None, None, seed=0).network(), Path("net.safetensors"))
-    ensemble = Ensemble("net.safetensors", device, alike | ({} if "one pass" in contender else SLIDING_WINDOW), model)
+    save_weights(Experiment.of(model, "custom", None, narrowing, seed=0).network(), Path("net.safetensors"))
+    settings = ALIKE | narrowing | ({} if "one pass" in contender else SLIDING_WINDOW)
+    ensemble = Ensemble("net.safetensors", device, settings, model)
     ours = contender.startswith("gliobench")
     work = by_gliobench(ensemble, cohort, out) if ours else by_monai(next(iter(ensemble)), Path("data"), out)
     rounds = 2 if on_gpu or model != "scenet" else 1
@@ -110,12 +105,12 @@ def test_predicting(race, scans, device, maps, alike, model, contender):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("model", ["scenet", "deepglioseg", "dynunet"])
-def test_floor(floor, alike, model, prepared):
+def test_floor(floor, narrowing, model, prepared):
     recipe, first = (
-        MODELS[model].with_recipe(settings=alike | SLIDING_WINDOW).recipe,
+        MODELS[model].with_recipe(settings=ALIKE | narrowing | SLIDING_WINDOW).recipe,
         next(iter(prepared.cases.values())),
     )
-    sides = Window.spanning(first.summary.field(recipe.infer.field), recipe.data.stride).shape
+    sides = first.summary.field(recipe.infer.field).shape
     floor(f"Predicting a case with {model}", count_cost(MODELS[model], recipe, sides=sides, infer=recipe.infer).macs)
 
 

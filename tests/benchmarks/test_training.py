@@ -54,12 +54,11 @@ AUGMENT = {"flip.p": 0.5, "intensity.p": 1, "intensity.scale": 0.1, "noise.p": 0
 
 
 @pytest.fixture
-def experiment(model, device, is_rehearsal):
-    side = 128 if device.type == "cuda" else 32 if is_rehearsal else 64
-    settings = {"data.patch": side, "data.field": "brain", "data.tumour_share": 0}
+def experiment(model, device, narrowing):
+    settings = {"data.patch": 128 if device.type == "cuda" else 64, "data.field": "brain", "data.tumour_share": 0}
     settings |= {"augment.warp.p": int(model == "deepglioseg"), "augment.warp.axis_p": 1}
     settings |= {f"augment.{key}": value for key, value in AUGMENT.items()}
-    return lambda changes: Experiment.of(model, "custom", None, settings | changes, seed=0)
+    return lambda changes: Experiment.of(model, "custom", None, settings | narrowing | changes, seed=0)
 
 
 def group_of(model, recipe):

@@ -7,6 +7,7 @@ from gliobench.inference.cost import count_cost
 from gliobench.models.layers import EvoNorm
 from gliobench.models.registry import find_model
 from gliobench.models.scenet import CSAM, SCER, SCENet
+from gliobench.runtime.device import Hardware, fastest_precision
 
 SCENET = find_model("scenet")
 
@@ -66,12 +67,13 @@ def test_csam_is_equations_2_and_3():
 
 
 def test_every_convolution_and_norm_is_fed_channels_last():
-    network = SCENet(16, 3).to(memory_format=torch.channels_last_3d)
-    fed = []
+    cpu = torch.device("cpu")
+    hardware = Hardware(cpu, fastest_precision(cpu))
+    network, fed = hardware.place(SCENet(16, 3)), []
     for module in network.modules():
         if isinstance(module, nn.Conv3d | EvoNorm):
             module.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0]))
-    with torch.autocast("cpu"):
+    with hardware.autocast():
         network(torch.randn(2, 4, 8, 8, 8).to(memory_format=torch.channels_last_3d))
     assert len(fed) > 50
     assert all(x.is_contiguous(memory_format=torch.channels_last_3d) for x in fed)

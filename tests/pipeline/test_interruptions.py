@@ -28,7 +28,7 @@ def announced(owner, name, stage):
         return real(*arguments, **options)
     setattr(owner, name, call)
 
-announced(cache, "write_atomically", "prepare")
+announced(cache, "atomic_write", "prepare")
 announced(learner.Learner, "step", "step")
 announced(loop, "write_atomically", "checkpoint")
 announced(stages, "validation_dice", "validate")
