@@ -1,13 +1,14 @@
 """The channels-last memory format, which tensor cores and oneDNN compute in, and faster layers for it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 _MIN_CHANNELS_TO_VECTORISE = 16
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 def channels_last(network: nn.Module) -> None:
@@ -20,22 +21,30 @@ def channels_last(network: nn.Module) -> None:
             layer.__class__ = _PerChannelGroupNorm
         elif type(layer) is nn.BatchNorm3d and layer.num_features < _MIN_CHANNELS_TO_VECTORISE:
             layer.__class__ = _NarrowBatchNorm
-        elif type(layer) is nn.Conv3d and _is_pointwise(layer):
-            layer.__class__ = _PointwiseConv
+        elif type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and isinstance(layer.padding, tuple):
+            layer.__class__ = _Conv
 
 
-def _is_pointwise(convolution: nn.Conv3d) -> bool:
-    is_one_voxel = convolution.kernel_size == convolution.stride == (1, 1, 1) and convolution.padding == (0, 0, 0)
-    return is_one_voxel and convolution.groups == 1
-
-
-class _PointwiseConv(nn.Conv3d):
-    """On one CPU thread in float32, torch's kernel for it returns channels first, which slows every layer after it."""
+class _Conv(nn.Conv3d):
+    """Avoids the two slow kernels that torch picks in float32 on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or torch.is_autocast_enabled("cpu") or torch.get_num_threads() > 1:
+        if not x.is_cpu or x.ndim != 5 or torch.is_autocast_enabled("cpu") or _is_traced():
             return super().forward(x)
-        return F.linear(x.movedim(-4, -1), self.weight.flatten(1), self.bias).movedim(-1, -4)
+        is_pointwise = self.kernel_size == self.stride == (1, 1, 1) and self.padding == (0, 0, 0) and self.groups == 1
+        if is_pointwise and torch.get_num_threads() == 1:
+            # torch's kernel would return channels first, which slows every layer after it.
+            return F.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
+        if x.dtype == torch.float32 and not torch.is_grad_enabled() and _HAS_ONEDNN:
+            # For a single small window, torch would not call oneDNN, which is five times as fast.
+            padding = cast(tuple[int, ...], self.padding)
+            return torch.mkldnn_convolution(x, self.weight, self.bias, padding, self.stride, self.dilation, self.groups)
+        return super().forward(x)
+
+
+def _is_traced() -> bool:
+    """The compiler picks its own kernels, and fvcore counts only convolutions that it recognises."""
+    return torch.compiler.is_compiling() or bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
 
 
 def _normalise_per_sample(norm: nn.InstanceNorm3d | nn.GroupNorm, x: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ def test_predicting(race, scans, device, maps, narrowing, model, contender):
     ensemble = Ensemble("net.safetensors", device, settings, model)
     ours = contender.startswith("gliobench")
     work = by_gliobench(ensemble, cohort, out) if ours else by_monai(next(iter(ensemble)), Path("data"), out)
-    rounds = 2 if on_gpu or model != "scenet" else 1
+    rounds = 2 if on_gpu or model == "deepglioseg" else 1  # on a CPU, the others take minutes
     race(f"Predicting a case with {model}", contender, work, len(cohort.cases), rounds=rounds, on_device=True)
     for case in cohort.cases if contender == "gliobench" else ():
         brain = load(f"data/{case}/{case}_t1.nii.gz") > 0

@@ -48,14 +48,29 @@ def test_norms_keep_the_layout_both_ways(norm):
     )
 
 
-def test_a_pointwise_convolution_keeps_the_layout_on_one_thread(request):
+@pytest.mark.parametrize("is_learning", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": 1},
+        {"kernel_size": 1, "stride": 2, "bias": False},
+        {"kernel_size": 3, "padding": 1, "groups": 2},
+        {"kernel_size": (1, 3, 2), "padding": (0, 2, 1), "dilation": 2},
+        {"kernel_size": 3, "padding": "same"},
+        {"kernel_size": 3, "padding": 1, "padding_mode": "reflect"},
+    ],
+    ids=str,
+)
+def test_a_convolution_on_one_thread_is_the_plain_one(request, options, is_learning):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
-    plain = nn.Conv3d(4, 6, 1)
-    fast, x = CPU.place(deepcopy(plain)), torch.randn(2, 4, 5, 6, 7).contiguous(memory_format=torch.channels_last_3d)
-    assert fast(x).is_contiguous(memory_format=torch.channels_last_3d)
-    torch.testing.assert_close(fast(x), plain(x))
-    torch.testing.assert_close(fast(x[0]), plain(x[0]))
+    plain = nn.Conv3d(4, 6, **options)
+    fast, x = CPU.place(deepcopy(plain)), torch.randn(1, 4, 5, 6, 7).contiguous(memory_format=torch.channels_last_3d)
+    with torch.set_grad_enabled(is_learning):
+        torch.testing.assert_close(fast(x), plain(x))
+        torch.testing.assert_close(fast(x[0]), plain(x[0]))
+        if options == {"kernel_size": 1} or not (is_learning or type(fast) is nn.Conv3d):
+            assert fast(x).is_contiguous(memory_format=torch.channels_last_3d)
 
 
 def learn(toy, model, settings):
