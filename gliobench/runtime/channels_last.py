@@ -29,13 +29,13 @@ class _Conv(nn.Conv3d):
     """Avoids the two slow kernels that torch picks in float32 on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not x.is_cpu or x.ndim != 5 or torch.is_autocast_enabled("cpu") or _is_traced():
+        if not x.is_cpu or x.ndim != 5 or torch.is_autocast_enabled("cpu"):
             return super().forward(x)
         is_pointwise = self.kernel_size == self.stride == (1, 1, 1) and self.padding == (0, 0, 0) and self.groups == 1
-        if is_pointwise and torch.get_num_threads() == 1:
-            # torch's kernel would return channels first, which slows every layer after it.
+        if is_pointwise:
+            # On one thread, torch's kernel would return channels first, which slows every layer after it.
             return F.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
-        if x.dtype == torch.float32 and not torch.is_grad_enabled() and _HAS_ONEDNN:
+        if x.dtype == torch.float32 and not torch.is_grad_enabled() and _HAS_ONEDNN and not _is_traced():
             # For a single small window, torch would not call oneDNN, which is five times as fast.
             padding = cast(tuple[int, ...], self.padding)
             return torch.mkldnn_convolution(x, self.weight, self.bias, padding, self.stride, self.dilation, self.groups)

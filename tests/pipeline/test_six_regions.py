@@ -85,5 +85,6 @@ def test_an_outside_model_is_told_the_anatomy_or_told_how_to_ask(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "labels"), [("scenet", "brats2024"), ("deepglioseg", "peds")])
 def test_the_papers_models_learn_every_region(tmp_path, model, labels):
-    run = gliobench.run(model, task_file(tmp_path, labels))
+    # In the toy recipe's 300 steps, it is chance whether AdamW teaches SCENet to tell NETC from ET.
+    run = gliobench.run(model, task_file(tmp_path, labels), settings={"optimizer.name": "muon"})
     assert min(run.result.scores[f"dice_{region}"].mean for region in run.scores.regions) >= 0.7
