@@ -185,6 +185,7 @@ def test_a_guide_leads_from_nothing_to_its_result(guide, readers_files):
     assert [file for file in OUTCOMES[guide.stem] if not Path(file).exists()] == []
 
 
+@pytest.mark.slow
 def test_every_other_command_and_program_runs(readers_files):
     for page in sorted([README, *REFERENCE], key=lambda page: page.name != "running.md"):  # the others use its runs
         follow(page, readers_files)

@@ -26,6 +26,7 @@ from tests.support import link_case, load, needs_real_data, run_command
 
 # What the peer does not do is off on our side too. Test-time augmentation would slow both eightfold.
 ALIKE = {"data.normalise": "zscore", "infer.flips": False, "post.min_enhancing": 0, "post.min_lesion_share": 0}
+ALIKE |= {"infer.blend": "uniform"}
 SLIDING_WINDOW = {"infer.tiled": True}
 
 
@@ -119,7 +120,7 @@ def trained(scans, tmp_path_factory):
     """A narrow SCENet that sees what `paper` sees, 128 mm anywhere in the brain's box, at 2 mm."""
     folder = tmp_path_factory.mktemp("trained")
     settings = {"data.patch": 64, "data.tumour_share": 0, "train.batch": 1, "train.steps": 200, "train.validations": 0}
-    settings |= {"infer.blend": "uniform"}  # as the peer blends
+    settings |= {"train.ema": 0}  # its average would reach back over half of so short a run
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         run = gliobench.run(
@@ -152,6 +153,7 @@ def test_one_pass_with_trained_weights(race, trained, device, contender):
         contender,
         work,
         len(cohort.cases),
+        rounds=2,
         note=dice,
     )
 

@@ -105,7 +105,9 @@ def test_every_recipe_fits_its_model(name, recipe):
             assert len(head_of(build(model, chosen)).channels) == 3
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in MODELS else pytest.mark.slow) for name in RUNNABLE]
+)
 def test_the_contract(name):
     torch.manual_seed(0)
     model = find_model(name)

@@ -46,7 +46,7 @@ def test_every_metric_on_fixed_predictions(phantoms):
         assert scores[case] == pytest.approx(reference_scores(*pair), abs=1e-12)
 
 
-@pytest.mark.parametrize("model", ["scenet", "deepglioseg"])
+@pytest.mark.parametrize("model", [pytest.param("scenet", marks=pytest.mark.slow), "deepglioseg"])
 def test_a_short_run_passes_the_floor(phantoms, model):
     assert gliobench.run(model, "toy", data=phantoms, settings=SHORT).result.mean_dice >= DICE_FLOOR
 
