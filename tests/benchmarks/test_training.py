@@ -79,7 +79,7 @@ def train(race, model, device):
             contender,
             lambda: [step() for _ in range(steps)],
             steps * recipe.train.batch,
-            rounds=5 if device.type == "cuda" else 3,
+            rounds=5 if device.type == "cuda" else 2,
             note=note,
             on_device=True,
         )
