@@ -1,5 +1,6 @@
 """The channels-last memory format, which tensor cores and oneDNN compute in, and faster layers for it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -9,6 +10,8 @@ from torch.nn import functional as F
 
 _MIN_CHANNELS_TO_VECTORISE = 16
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
+# Without AVX-512, oneDNN copies the input to get a weight gradient. Past 1 GiB it gives up, and takes hours instead.
+_MAX_SCRATCH_BYTES = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0.9 * 2**30
 
 
 def channels_last(network: nn.Module) -> None:
@@ -26,7 +29,7 @@ def channels_last(network: nn.Module) -> None:
 
 
 class _Conv(nn.Conv3d):
-    """Avoids the two slow kernels that torch picks in float32 on a CPU."""
+    """Avoids the slow kernels that torch picks in float32 on a CPU."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_cpu or x.ndim != 5 or torch.is_autocast_enabled("cpu"):
@@ -35,11 +38,29 @@ class _Conv(nn.Conv3d):
         if is_pointwise:
             # On one thread, torch's kernel would return channels first, which slows every layer after it.
             return F.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
-        if x.dtype == torch.float32 and not torch.is_grad_enabled() and _HAS_ONEDNN and not _is_traced():
+        if x.dtype != torch.float32 or not _HAS_ONEDNN or _is_traced():
+            return super().forward(x)
+        if not torch.is_grad_enabled():
             # For a single small window, torch would not call oneDNN, which is five times as fast.
             padding = cast(tuple[int, ...], self.padding)
             return torch.mkldnn_convolution(x, self.weight, self.bias, padding, self.stride, self.dilation, self.groups)
+        if self.groups == 1 and self._scratch_bytes(x) > _MAX_SCRATCH_BYTES:
+            return self._over_fewer_channels(x)
         return super().forward(x)
+
+    def _scratch_bytes(self, x: Tensor) -> int:
+        """Each thread copies one sample, and one slice of it for every tap of the kernel."""
+        slices = x.shape[2] + math.prod(self.kernel_size)
+        return min(len(x), torch.get_num_threads()) * slices * x[0, :, 0].nbytes
+
+    def _over_fewer_channels(self, x: Tensor) -> Tensor:
+        """A convolution is a sum over its input channels, so it can take a few of them at a time."""
+        at_once = max(1, int(self.in_channels * _MAX_SCRATCH_BYTES / self._scratch_bytes(x)))
+        first, *others = zip(x.split(at_once, dim=1), self.weight.split(at_once, dim=1), strict=True)
+        output: Tensor = self._conv_forward(*first, self.bias)
+        for channels, weight in others:
+            output += self._conv_forward(channels, weight, None)
+        return output
 
 
 def _is_traced() -> bool:

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 from gliobench.config.labels import ADULT
 from gliobench.models.heads import HEADS
 from gliobench.models.layers import EvoNorm, instance_norm, interleave
+from gliobench.runtime import channels_last
 from tests import plain as plain_networks
 
 
@@ -73,3 +74,22 @@ def test_instance_norm_in_place_keeps_a_concatenation_channels_last():
     with torch.no_grad():
         y = instance_norm(x.clone(), torch.nn.InstanceNorm3d(8, affine=True), slope=0.01)
     assert torch.cat((x, y), dim=1).is_contiguous(memory_format=torch.channels_last_3d)
+
+
+@pytest.mark.parametrize(("limit", "channels"), [(2**30, [7]), (12_000, [3, 3, 1]), (1, [1] * 7)])
+def test_a_convolution_too_large_for_onednn_takes_a_few_channels_at_a_time(monkeypatch, limit, channels):
+    """A channel of this input needs (4 slices + 27 taps) x 5 x 6 voxels x 4 bytes, which is 3,720."""
+    torch.manual_seed(0)
+    layer, x = torch.nn.Conv3d(7, 5, 3, stride=(1, 2, 1), padding=1), torch.randn(1, 7, 4, 5, 6, requires_grad=True)
+
+    def output_and_gradients():
+        output = layer(x)
+        return output, *torch.autograd.grad(output.square().sum(), (x, *layer.parameters()))
+
+    expected = output_and_gradients()
+    channels_last.channels_last(layer)
+    seen, convolve = [], F.conv3d
+    monkeypatch.setattr(channels_last, "_MAX_SCRATCH_BYTES", limit)
+    monkeypatch.setattr(F, "conv3d", lambda part, *rest: seen.append(part.shape[1]) or convolve(part, *rest))
+    torch.testing.assert_close(output_and_gradients(), expected, atol=1e-4, rtol=1e-5)
+    assert seen == channels
