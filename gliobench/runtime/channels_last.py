@@ -37,7 +37,8 @@ class _Conv(nn.Conv3d):
         is_pointwise = self.kernel_size == self.stride == (1, 1, 1) and self.padding == (0, 0, 0) and self.groups == 1
         if is_pointwise:
             # On one thread, torch's kernel would return channels first, which slows every layer after it.
-            return F.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias).movedim(-1, 1)
+            matrix = self.weight.movedim(1, -1).flatten(1)  # so its gradient is channels-last too, as DDP expects
+            return F.linear(x.movedim(1, -1), matrix, self.bias).movedim(-1, 1)
         if x.dtype != torch.float32 or not _HAS_ONEDNN or _is_traced():
             return super().forward(x)
         if not torch.is_grad_enabled():

@@ -93,3 +93,11 @@ def test_a_convolution_too_large_for_onednn_takes_a_few_channels_at_a_time(monke
     monkeypatch.setattr(F, "conv3d", lambda part, *rest: seen.append(part.shape[1]) or convolve(part, *rest))
     torch.testing.assert_close(output_and_gradients(), expected, atol=1e-4, rtol=1e-5)
     assert seen == channels
+
+
+def test_a_pointwise_convolutions_gradient_has_its_weights_strides():
+    """Or DDP copies it at every step, and warns."""
+    layer = torch.nn.Conv3d(4, 3, 1)
+    channels_last.channels_last(layer)
+    layer(torch.randn(2, 4, 3, 3, 3)).sum().backward()
+    assert layer.weight.grad.stride() == layer.weight.stride() == (4, 1, 4, 4, 4)

@@ -83,7 +83,7 @@ def test_every_model_takes_steps_and_the_copies_agree(by_rank, name):
 def test_batch_norm_over_all_ranks_compiles_whole_and_to_the_same_step(device, phantoms, tmp_path):
     Path(tmp_path, "tiny.py").write_text(
         "from torch.nn import *\ndef build():\n"
-        "    return Sequential(Conv3d(4, 4, 1), BatchNorm3d(4), ReLU(), Conv3d(4, 3, 1))"
+        "    return Sequential(Conv3d(4, 4, 3, padding=1), BatchNorm3d(4), ReLU(), Conv3d(4, 3, 3, padding=1))"
     )
     runs = {
         name: ("tiny:build", SMALL | {"train.compile": name == "compiled"}, 2, "float32")
