@@ -1,7 +1,8 @@
 """The channels-last memory format, which tensor cores and oneDNN compute in, and faster layers for it."""
 
 import math
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -11,7 +12,7 @@ from torch.nn import functional as F
 _MIN_CHANNELS_TO_VECTORISE = 16
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 # Without AVX-512, oneDNN copies the input to get a weight gradient. Past 1 GiB it gives up, and takes hours instead.
-_MAX_SCRATCH_BYTES = math.inf if torch.backends.cpu.get_cpu_capability() == "AVX512" else 0.9 * 2**30
+_MAX_SCRATCH_BYTES = sys.maxsize if torch.backends.cpu.get_cpu_capability() == "AVX512" else 900 * 2**20
 
 
 def channels_last(network: nn.Module) -> None:
@@ -26,6 +27,8 @@ def channels_last(network: nn.Module) -> None:
             layer.__class__ = _NarrowBatchNorm
         elif type(layer) is nn.Conv3d and layer.padding_mode == "zeros" and isinstance(layer.padding, tuple):
             layer.__class__ = _Conv
+        elif type(layer) is nn.ConvTranspose3d and layer.groups == 1:
+            layer.__class__ = _TransposedConv
 
 
 class _Conv(nn.Conv3d):
@@ -45,23 +48,38 @@ class _Conv(nn.Conv3d):
             # For a single small window, torch would not call oneDNN, which is five times as fast.
             padding = cast(tuple[int, ...], self.padding)
             return torch.mkldnn_convolution(x, self.weight, self.bias, padding, self.stride, self.dilation, self.groups)
-        if self.groups == 1 and self._scratch_bytes(x) > _MAX_SCRATCH_BYTES:
-            return self._over_fewer_channels(x)
-        return super().forward(x)
-
-    def _scratch_bytes(self, x: Tensor) -> int:
-        """Each thread copies one sample, and one slice of it for every tap of the kernel."""
-        slices = x.shape[2] + math.prod(self.kernel_size)
-        return min(len(x), torch.get_num_threads()) * slices * x[0, :, 0].nbytes
-
-    def _over_fewer_channels(self, x: Tensor) -> Tensor:
-        """A convolution is a sum over its input channels, so it can take a few of them at a time."""
-        at_once = max(1, int(self.in_channels * _MAX_SCRATCH_BYTES / self._scratch_bytes(x)))
+        at_once = _channels_at_once(self, len(x), x.shape[2:])
+        if at_once >= self.in_channels or self.groups > 1:
+            return super().forward(x)
+        # A convolution is a sum over its input channels, so it can take a few of them at a time.
         first, *others = zip(x.split(at_once, dim=1), self.weight.split(at_once, dim=1), strict=True)
         output: Tensor = self._conv_forward(*first, self.bias)
         for channels, weight in others:
             output += self._conv_forward(channels, weight, None)
         return output
+
+
+class _TransposedConv(nn.ConvTranspose3d):
+    """To oneDNN this is a convolution run backwards, so it is the output that must be made a few channels at a time."""
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        is_float32_on_a_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not (is_float32_on_a_cpu and torch.is_grad_enabled()) or x.ndim != 5 or output_size or _is_traced():
+            return super().forward(x, output_size)
+        sides = [side * stride for side, stride in zip(x.shape[2:], self.stride, strict=True)]
+        at_once = _channels_at_once(self, len(x), sides)
+        if at_once >= self.out_channels:
+            return super().forward(x)
+        options: Any = (self.stride, self.padding, self.output_padding, self.groups, self.dilation)
+        output = torch.cat([F.conv_transpose3d(x, part, None, *options) for part in self.weight.split(at_once, 1)], 1)
+        return output if self.bias is None else output.add_(self.bias.view(-1, 1, 1, 1))
+
+
+def _channels_at_once(layer: nn.Conv3d | nn.ConvTranspose3d, batch: int, sides: Sequence[int]) -> int:
+    """How many float32 channels fit: each thread copies one sample, and one slice of it for every tap of the kernel."""
+    depth, height, width = sides
+    voxels = min(batch, torch.get_num_threads()) * (depth + math.prod(layer.kernel_size)) * height * width
+    return max(1, _MAX_SCRATCH_BYTES // (4 * voxels))
 
 
 def _is_traced() -> bool:

@@ -76,21 +76,25 @@ def test_instance_norm_in_place_keeps_a_concatenation_channels_last():
     assert torch.cat((x, y), dim=1).is_contiguous(memory_format=torch.channels_last_3d)
 
 
-@pytest.mark.parametrize(("limit", "channels"), [(2**30, [7]), (12_000, [3, 3, 1]), (1, [1] * 7)])
-def test_a_convolution_too_large_for_onednn_takes_a_few_channels_at_a_time(monkeypatch, limit, channels):
-    """A channel of this input needs (4 slices + 27 taps) x 5 x 6 voxels x 4 bytes, which is 3,720."""
+@pytest.mark.parametrize(("limit", "channels"), [(2**30, [7]), (15_000, [3, 3, 1]), (1, [1] * 7)])
+@pytest.mark.parametrize("function", ["conv3d", "conv_transpose3d"])
+def test_a_convolution_too_large_for_onednn_takes_a_few_channels_at_a_time(monkeypatch, function, limit, channels):
+    """A channel of the larger map needs (4 slices + 27 taps) x 6 x 6 voxels x 4 bytes, which is 4,464."""
     torch.manual_seed(0)
-    layer, x = torch.nn.Conv3d(7, 5, 3, stride=(1, 2, 1), padding=1), torch.randn(1, 7, 4, 5, 6, requires_grad=True)
+    if function == "conv3d":
+        layer, x = torch.nn.Conv3d(7, 5, 3, (1, 2, 1), 1), torch.randn(1, 7, 4, 6, 6)
+    else:
+        layer, x = torch.nn.ConvTranspose3d(5, 7, 3, (1, 2, 1), 1, (0, 1, 0)), torch.randn(1, 5, 4, 3, 6)
 
     def output_and_gradients():
-        output = layer(x)
+        output = layer(x.requires_grad_())
         return output, *torch.autograd.grad(output.square().sum(), (x, *layer.parameters()))
 
     expected = output_and_gradients()
     channels_last.channels_last(layer)
-    seen, convolve = [], F.conv3d
+    seen, real = [], getattr(F, function)
     monkeypatch.setattr(channels_last, "_MAX_SCRATCH_BYTES", limit)
-    monkeypatch.setattr(F, "conv3d", lambda part, *rest: seen.append(part.shape[1]) or convolve(part, *rest))
+    monkeypatch.setattr(F, function, lambda x, weight, *rest: seen.append(weight.shape[1]) or real(x, weight, *rest))
     torch.testing.assert_close(output_and_gradients(), expected, atol=1e-4, rtol=1e-5)
     assert seen == channels
 
